@@ -1,0 +1,1 @@
+"""Read lwlockstat captures and build their tables."""

@@ -1,0 +1,18 @@
+"""What all parts of the capture model share."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Mode = Literal["exclusive", "shared", "until_free"]
+
+NO_PHASE = "-"
+UNKNOWN_PHASE = "?"
+
+
+class Part(Struct, omit_defaults=True, gc=False):
+    """A piece of a record. Readers ignore unknown fields, so a later version may add some."""
+
+
+class Line(Struct, omit_defaults=True, tag_field="type", gc=False):
+    """A whole record: one line of a capture."""

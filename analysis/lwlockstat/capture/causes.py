@@ -1,0 +1,103 @@
+"""Why processes waited: who held the lock, which instance, which query, and where in the code.
+
+Each list keeps an interval's heaviest keys. The rest of a lock's waiting is in one row with
+`rest` set, so that each list adds up to the lock table.
+"""
+
+from typing import Literal
+
+from lwlockstat.capture.base import Mode, Part
+
+
+class Holder(Part, frozen=True):
+    pid: int
+    backend_type: str | None = None
+    phase: str | None = None
+    query_id: int | None = None
+    # As `Type:Event`; None when it was running or this was not looked up.
+    wait_event: str | None = None
+
+
+class BlameRow(Part):
+    lock: str
+    count: int
+    wait_ns: int
+    # The process that woke the waiter, which is the lock's last holder; None when not seen.
+    holder: Holder | None = None
+    rest: bool = False
+
+
+class RelationRef(Part, frozen=True):
+    """A relation as the server addressed it: by file for a buffer, by OID for LockManager."""
+
+    database: int
+    oid: int | None = None
+    tablespace: int | None = None
+    filenode: int | None = None
+
+
+class InstanceRow(Part):
+    lock: str
+    count: int
+    wait_ns: int
+    # Such as `partition 7`, `buffer 1234`, or the lock's address.
+    instance: str | None = None
+    relation: RelationRef | None = None
+    fork: str | None = None
+    block: int | None = None
+    rest: bool = False
+
+
+class QueryRow(Part):
+    lock: str
+    count: int
+    wait_ns: int
+    # Signed, as pg_stat_statements shows it; None when the waiter had none.
+    query_id: int | None = None
+    backend_type: str | None = None
+    database: int | None = None
+    user: int | None = None
+    application: str | None = None
+    rest: bool = False
+
+
+class StackRow(Part):
+    lock: str
+    role: Literal["waiter", "holder"]
+    # Outermost first.
+    frames: tuple[str, ...]
+    wait_ns: int
+    cut_short: bool = False
+
+
+class LongWait(Part):
+    start: float
+    wait_ns: int
+    lock: str
+    mode: Mode
+    phase: str
+    pid: int
+    query_id: int | None = None
+    holder: Holder | None = None
+
+
+class Pileup(Part):
+    """The processes found waiting for one tranche at one of the collector's frequent looks."""
+
+    at: float
+    lock: str
+    waiters: int
+    oldest_ns: int
+    # Who held the oldest waiter's lock at that moment; looked up only for long or large queues.
+    holder: Holder | None = None
+
+
+class Causes(Part):
+    blame: list[BlameRow] = []
+    instances: list[InstanceRow] = []
+    queries: list[QueryRow] = []
+    stacks: list[StackRow] = []
+    long_waits: list[LongWait] = []
+    pileups: list[Pileup] = []
+    # Seconds between looks. A look that found no waiter leaves no pileup.
+    look_seconds: float | None = None

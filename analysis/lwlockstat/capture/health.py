@@ -1,0 +1,21 @@
+"""The counters of what a collector could not measure."""
+
+# These sum to `lost_events`: something happened while tracing was on and is in no table.
+LOSSES = {
+    "map_full": "events dropped because a kernel map was full",
+    "read_failed": "events dropped because the server's memory could not be read",
+    "untracked_processes": "processes not traced because the process table was full",
+    "unpaired_events": "operations whose start was seen but whose end was not",
+    "dropped_by_tracer": "events that bpftrace, DTrace or the kernel reported as dropped",
+}
+
+# Expected in small numbers, and not losses: what they describe is outside the traced time, or
+# is counted in the main tables with less detail.
+NOTICES = {
+    "cut_by_start": "operations already under way when tracing started",
+    "cut_by_end": "operations still under way when tracing ended",
+    "cut_by_exit": "operations under way in a process that exited",
+    "unknown_lock_address": "waits whose lock instance could not be established",
+    "detail_map_full": "waits left out of blame, instances, queries or stacks for lack of room",
+    "silent_intervals": "intervals in which the server was busy but the lock probes never fired",
+}

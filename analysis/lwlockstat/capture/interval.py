@@ -1,0 +1,149 @@
+"""The record that every collector yields: what happened during one interval."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from lwlockstat.capture.base import Line, Mode, Part
+from lwlockstat.capture.causes import Causes
+
+
+class Timing(Struct, array_like=True, gc=False):
+    """Finished spans of one kind. Stored as an array, because there are so many."""
+
+    count: int
+    # As the probes saw it. `probe_ns` of it is the probes' own estimated cost.
+    total_ns: int
+    probe_ns: int = 0
+    # The maximum and the histogram already have each span's probe cost taken off.
+    max_ns: int | None = None
+    # buckets[i] counts spans from 2**(first_bucket + i) ns up to twice that. Bucket 0 also has 0.
+    first_bucket: int = 0
+    buckets: tuple[int, ...] = ()
+
+
+class Spread(Struct, array_like=True, gc=False):
+    """Whole numbers seen `count` times. The total is a float where a source gave an average."""
+
+    count: int
+    total: float
+    max: int
+
+
+class SampledHold(Struct, array_like=True, gc=False):
+    """Total hold time at the light level, where single holds are not seen."""
+
+    # Estimated from timer ticks that found the lock held; `variance` is this estimate's, in ns².
+    on_cpu_ns: int
+    variance: float
+    # Measured at context switches: the holder slept, or was waiting for a CPU.
+    blocked_ns: int
+    runqueue_ns: int
+
+
+class LockRow(Part):
+    lock: str
+    # The tranche ID; None for group-commit sleeps and where the source does not give it.
+    lock_id: int | None
+    mode: Mode
+    phase: str
+    hold: Timing | None = None
+    acquire: Timing | None = None
+    wait: Timing | None = None
+    release: Timing | None = None
+    failed: int | None = None
+    # Other waiters on the instance at the start of each wait.
+    queue: Spread | None = None
+    # Sleeps per call, over the calls that slept.
+    retries: Spread | None = None
+    sampled_hold: SampledHold | None = None
+    # Set when hold, acquire, release and failed were scaled up from bursts (`--budget`): their
+    # relative standard error. Waits are exact even then.
+    scaled_error: float | None = None
+
+
+# `skipped` is a message that was read and dropped while the backend waited for Sync.
+Step = Literal["read", "handle", "skipped", "ready", "pgstat"]
+
+
+class CommandRow(Part):
+    """One step of client backends' main loop. `ready` and `pgstat` have no phase (`-`)."""
+
+    step: Step
+    phase: str
+    timing: Timing
+    scaled_error: float | None = None
+
+
+class TimeRow(Part):
+    state: Literal["cpu", "runqueue", "blocked"]
+    ns: int
+    # Only for `blocked`; both are None when the process slept with no wait event set.
+    wait_event_type: str | None = None
+    wait_event: str | None = None
+
+
+class CpuProfile(Part):
+    """Timer ticks that found a traced process running, and those among them in LWLock code."""
+
+    samples: int
+    in_lwlock: int
+
+
+class Waiting(Part):
+    """A gauge: waits still in progress at the end of the interval. Never summed over time."""
+
+    lock: str
+    lock_id: int | None
+    mode: Mode | None
+    phase: str
+    waiters: int
+    oldest_ns: int
+    # The oldest wait began before tracing did.
+    lower_bound: bool = False
+
+
+class GroupCommit(Part):
+    """Requests, and the flushes or group updates that served them."""
+
+    kind: Literal["wal", "procarray", "xact"]
+    requests: int
+    flushes: int
+
+
+class ClientTotals(Part):
+    """Client backends alone, for the helicopter table."""
+
+    wait_count: int
+    wait_ns: int
+    cpu_ns: int | None = None
+    # The time for which they existed, summed; over the interval's length, the mean client count.
+    lifetime_ns: int | None = None
+
+
+class Overhead(Part):
+    """The estimated CPU time that tracing cost, beside what the traced processes used with it."""
+
+    probe_ns: int
+    collector_ns: int
+    server_cpu_ns: int | None = None
+
+
+class Interval(Line, tag="interval"):
+    # None where an imported file has no clock.
+    start: float | None
+    seconds: float
+    cycle: int = 1
+    locks: list[LockRow] = []
+    waiting: list[Waiting] = []
+    commands: list[CommandRow] | None = None
+    clients: ClientTotals | None = None
+    # The rows of `time` add up to `lifetime_ns`, the time for which traced processes existed.
+    time: list[TimeRow] | None = None
+    lifetime_ns: int | None = None
+    cpu_profile: CpuProfile | None = None
+    group_commits: list[GroupCommit] | None = None
+    causes: Causes | None = None
+    overhead: Overhead | None = None
+    # Counts of what could not be measured, by the names in capture/health.py.
+    health: dict[str, int] = {}

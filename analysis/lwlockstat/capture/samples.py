@@ -1,0 +1,93 @@
+"""Records that come from SQL and from the operating system instead of from probes."""
+
+from lwlockstat.capture.base import Line, Part
+from lwlockstat.capture.causes import RelationRef
+
+
+class WaitCount(Part):
+    # Both are None for a process that was not waiting.
+    wait_event_type: str | None
+    wait_event: str | None
+    samples: int
+
+
+class Activity(Line, tag="activity"):
+    """pg_stat_activity's wait events, counted over one or more polls."""
+
+    start: float | None
+    seconds: float | None
+    polls: int | None
+    waits: list[WaitCount]
+    # Rows whose wait event the sampling role was not allowed to see.
+    unknown: int = 0
+
+
+class Writer(Part):
+    backend_type: str
+    buffers_written: int
+    write_ms: float | None = None
+
+
+class Slru(Part):
+    name: str
+    hits: int
+    reads: int
+
+
+class Blocker(Part):
+    """A process at the root of a chain of heavyweight-lock waits."""
+
+    pid: int
+    waiters: int
+    locktype: str
+    # What the waiters want, such as a table's name.
+    target: str | None = None
+    mode: str | None = None
+    state: str | None = None
+    query_id: int | None = None
+
+
+class ServerStats(Line, tag="server_stats"):
+    """The server's own statistics: counters as changes over the span, the rest as of its end."""
+
+    start: float
+    seconds: float
+    transactions: int | None = None
+    writers: list[Writer] | None = None
+    slru: list[Slru] | None = None
+    in_recovery: bool | None = None
+    client_backends: int | None = None
+    oldest_transaction_s: float | None = None
+    overflowed_backends: int | None = None
+    multixact_age: int | None = None
+    statement_deallocs: int | None = None
+    blockers: list[Blocker] | None = None
+
+
+class SystemStats(Line, tag="system_stats"):
+    start: float
+    seconds: float
+    dirty_kb: int | None = None
+    writeback_kb: int | None = None
+    load_average: float | None = None
+    in_disk_wait: int | None = None
+    # How long the server's cgroup was held back by its CPU quota during the span.
+    throttled_s: float | None = None
+
+
+class RelationName(Part):
+    ref: RelationRef
+    name: str
+    kind: str | None = None
+    indexes: int | None = None
+    partitions: int | None = None
+
+
+class Catalog(Line, tag="catalog"):
+    """Names for the IDs in earlier records, so that reports need no connection."""
+
+    relations: list[RelationName] = []
+    databases: dict[int, str] = {}
+    users: dict[int, str] = {}
+    # Normalised texts by query ID, present only on request.
+    queries: dict[int, str] = {}

@@ -1,0 +1,1 @@
+"""The interface that the four collectors share, and the choice between them."""

@@ -1,0 +1,45 @@
+"""What the recorder may ask of a collector."""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from lwlockstat.capture.header import Method
+from lwlockstat.capture.interval import Interval
+
+
+@dataclass(frozen=True)
+class TraceOptions:
+    level: Literal["light", "full"] = "light"
+    commands: bool = False
+    stacks: bool = False
+    # Count WAL flush requests, which costs a few traps on each synchronous commit.
+    flushes: bool = False
+    budget: float | None = None
+    # The planned time between drains, for collectors that must know it in advance.
+    interval_s: float = 10.0
+
+
+class Collector(Protocol):
+    """Built from a Server and TraceOptions; raises LwlockstatError then if it cannot work.
+
+    It serves one postmaster. A cycle is attach, any number of polls and drains, then detach.
+    """
+
+    @property
+    def method(self) -> Method:
+        """How it measures, for the capture's header. Complete before the first attach."""
+
+    def attach(self) -> None:
+        """Return once every probe is counting."""
+
+    def poll(self) -> float:
+        """Do the work that falls between drains. Return the seconds until more is due."""
+
+    def drain(self) -> Interval:
+        """Everything since the attach or the last drain."""
+
+    def detach(self) -> Interval:
+        """Remove every probe and return the last partial interval. Works on a dead server."""
+
+    def close(self) -> None:
+        """Free everything, in any state."""

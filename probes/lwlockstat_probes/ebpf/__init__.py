@@ -1,0 +1,1 @@
+"""The eBPF collector: loading, attaching, and turning kernel maps into intervals."""

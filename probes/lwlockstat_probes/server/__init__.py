@@ -1,0 +1,1 @@
+"""The running server: finding it, and reading its memory. Nothing here writes to it."""

@@ -1,0 +1,1 @@
+"""The `lwlockstat` command, one module a subcommand."""
