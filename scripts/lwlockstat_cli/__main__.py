@@ -1,0 +1,3 @@
+from lwlockstat_cli.main import main
+
+main()

@@ -1,0 +1,152 @@
+"""The entry point: finds the subcommand, and turns failures into messages and statuses."""
+
+import contextlib
+import importlib
+import importlib.util
+import os
+import sys
+import textwrap
+from typing import Annotated, Any
+
+import typer
+import typer.core
+import typer.main
+
+from lwlockstat.errors import LwlockstatError, UsageError
+from lwlockstat_cli.messages import show_error
+from lwlockstat_cli.options import Container, DataDirectory, Pids, Port, TargetChoice
+
+SUBCOMMANDS = (
+    "doctor",
+    "snapshot",
+    "record",
+    "top",
+    "report",
+    "compare",
+    "sweep",
+    "demo",
+    "script",
+)
+
+EXAMPLES = """
+sudo lwlockstat                              # ten seconds, then the findings
+sudo lwlockstat snapshot                     # who holds what in a hung server
+sudo lwlockstat record --duration 1m -o run.jsonl
+lwlockstat report run.jsonl --table blame
+"""
+
+
+def _epilog(examples: str) -> str:
+    text = textwrap.dedent(examples).replace("\b\n", "").strip("\n").removeprefix("Examples:\n")
+    text = "Examples:\n" + textwrap.indent(textwrap.dedent(text).strip("\n"), "  ")
+    # A paragraph that starts with \b keeps its line breaks.
+    return "\n\n".join(f"\b\n{paragraph}" for paragraph in text.split("\n\n"))
+
+
+class _LazyGroup(typer.core.TyperGroup):
+    """Imports only the subcommand that runs, which keeps `record` quick to start and small."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return [name for name in SUBCOMMANDS if importlib.util.find_spec(_module_of(name))]
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in self.list_commands(ctx):
+            # Typer suggests the nearest of the commands that are loaded.
+            self.commands.update({name: _load(name) for name in self.list_commands(ctx)})
+            return None
+        return _load(cmd_name)
+
+    def invoke(self, ctx: Any) -> Any:
+        # Caught here because Typer would call it a failure: `report | head` is none.
+        with contextlib.suppress(BrokenPipeError):
+            super().invoke(ctx)
+            sys.stdout.flush()
+
+
+def _module_of(name: str) -> str:
+    return f"lwlockstat_cli.commands.{name}"
+
+
+def _load(name: str) -> Any:
+    module = importlib.import_module(_module_of(name))
+    single = typer.Typer(add_completion=False, rich_markup_mode=None)
+    single.command(name, epilog=_epilog(module.EXAMPLES))(getattr(module, name))
+    return typer.main.get_command(single)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"lwlockstat {version('lwlockstat')}")
+        raise typer.Exit
+
+
+app = typer.Typer(
+    cls=_LazyGroup,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+@app.callback(invoke_without_command=True, epilog=_epilog(EXAMPLES))
+def _without_subcommand(
+    context: typer.Context,
+    data_directory: DataDirectory = None,
+    port: Port = None,
+    container: Container = None,
+    pids: Pids = None,
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Show where PostgreSQL loses time on its lightweight locks.
+
+    With no command: trace the server for ten seconds at the light level, print the findings and
+    the top locks, and save the capture.
+    """
+    choice = TargetChoice(data_directory, port, container, pids)
+    if context.invoked_subcommand is None:
+        from lwlockstat_cli.recording.first_look import first_look
+
+        first_look(choice)
+    elif choice.given:
+        raise UsageError(
+            "the target comes after the command",
+            f"Write it like `lwlockstat {context.invoked_subcommand} --port 5432`.",
+        )
+
+
+def _explain(error: Exception) -> LwlockstatError:
+    if isinstance(error, LwlockstatError):
+        return error
+    if isinstance(error, OSError):
+        cause = error.strerror or str(error)
+        return LwlockstatError(f"{error.filename}: {cause}" if error.filename else cause)
+    return LwlockstatError(
+        f"internal error: {type(error).__name__}: {error}",
+        "This is a bug. Run again with LWLOCKSTAT_TRACEBACK=1 and report what that prints.",
+    )
+
+
+def _drop_unwritable_output() -> None:
+    """Python's own flush at exit would complain of a closed pipe, and change the status."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def main() -> None:
+    try:
+        app(prog_name="lwlockstat")
+    except Exception as error:
+        if os.environ.get("LWLOCKSTAT_TRACEBACK"):
+            raise
+        show_error(_explain(error))
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+    finally:
+        _drop_unwritable_output()
