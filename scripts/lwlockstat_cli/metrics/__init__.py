@@ -1,0 +1,5 @@
+"""Prometheus metrics for `record --listen`. docs/fleet.md lists them."""
+
+from lwlockstat_cli.metrics.server import MetricsServer
+
+__all__ = ["MetricsServer"]

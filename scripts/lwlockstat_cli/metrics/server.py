@@ -1,0 +1,60 @@
+"""The HTTP endpoint that Prometheus scrapes."""
+
+import threading
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from lwlockstat.capture.records import Record
+from lwlockstat.errors import LwlockstatError
+from lwlockstat_cli.metrics.address import parse_address
+from lwlockstat_cli.metrics.booking import book
+from lwlockstat_cli.metrics.series import Series
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+
+class MetricsServer:
+    """Serves the running totals of the records that it observes, from construction to close()."""
+
+    def __init__(self, listen: str) -> None:
+        host, port = parse_address(listen)
+        try:
+            from prometheus_client import CollectorRegistry, ProcessCollector
+        except ImportError as error:
+            raise LwlockstatError(
+                "--listen needs prometheus-client, which is not installed",
+                hint="Install it with: pip install 'lwlockstat[fleet]'",
+            ) from error
+        from lwlockstat_cli.metrics.http import ScrapeServer
+
+        self._series = Series()
+        # A scrape sees all of a record or none of it.
+        self._lock = threading.Lock()
+        registry = CollectorRegistry()
+        registry.register(self)
+        ProcessCollector(registry=registry)
+        try:
+            self._http = ScrapeServer(host, port, registry)
+        except (OSError, UnicodeError) as error:
+            raise LwlockstatError(
+                f"cannot listen on {listen}: {getattr(error, 'strerror', None) or error}",
+                hint="Give --listen a free port, and an address of this host.",
+            ) from error
+        self.port: int = self._http.server_address[1]
+        self.url = f"http://{f'[{host}]' if ':' in host else host}:{self.port}/metrics"
+        threading.Thread(
+            target=self._http.serve_forever, args=(0.2,), name="metrics", daemon=True
+        ).start()
+
+    def observe(self, record: Record) -> None:
+        with self._lock:
+            book(self._series, record)
+
+    def collect(self) -> Iterable["Metric"]:
+        with self._lock:
+            return list(self._series.collect())
+
+    def close(self) -> None:
+        self._http.shutdown()
+        self._http.server_close()
