@@ -1,0 +1,145 @@
+"""Reads captures, one record at a time."""
+
+import codecs
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import IO, get_args
+
+import msgspec
+
+from lwlockstat.capture.header import FORMAT_VERSION, Header
+from lwlockstat.capture.records import Notice, Record
+from lwlockstat.errors import LwlockstatError
+
+MAX_LINE_BYTES = 32 * 2**20
+
+_DECODER: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
+_KNOWN_TYPES = frozenset(kind.__struct_config__.tag for kind in get_args(Record))
+_SIGNED_FIELDS = frozenset({"query_id"})
+# Finds the few lines that may hold a negative number, so that only those are searched in Python.
+_MINUS = re.compile(rb'-(?<=[:,\[\s]-)(?<!"query_id":-)')
+_REPAIR = "Delete that line to read the rest of the capture."
+
+
+def read_capture(stream: IO[bytes], name: str) -> Iterator[Record]:
+    """The records of an open, possibly decompressing, stream. `name` is for messages."""
+    return parse_lines(iter(partial(stream.readline, MAX_LINE_BYTES + 1), b""), name)
+
+
+def parse_lines(lines: Iterable[bytes] | Iterable[str], name: str) -> Iterator[Record]:
+    """The records of a capture's lines, starting with a Header.
+
+    What a reader should be warned of, such as a last line cut short, comes as a Notice.
+    """
+    number = 0
+    started = False
+    unfinished: int | None = None
+    unknown_types: set[str] = set()
+    try:
+        for number, text in enumerate(lines, 1):
+            line = text.encode(errors="replace") if isinstance(text, str) else text
+            if len(line) > MAX_LINE_BYTES:
+                limit = MAX_LINE_BYTES // 2**20
+                raise _damage(name, number, f"the line is longer than the limit of {limit} MiB")
+            line = line.removeprefix(codecs.BOM_UTF8)
+            if not line or line.isspace():
+                continue
+            if unfinished is not None:
+                raise _damage(name, unfinished, "the record is cut short")
+            try:
+                record = _DECODER.decode(line)
+            except (ValueError, RecursionError) as error:
+                kind = _unknown_type(line, error, name, number)
+                if kind is None:
+                    unfinished = number
+                elif len(unknown_types) < 10:
+                    unknown_types.add(kind[:40])
+                continue
+            if isinstance(record, Header):
+                _check_version(record.format, name, number)
+                started = True
+            elif not started:
+                raise LwlockstatError(
+                    f"{name}, line {number}: the capture does not start with a header",
+                    "If this is part of a capture, put that capture's first line before it.",
+                )
+            if _MINUS.search(line) and (field := _negative_field(record, "")):
+                raise _damage(name, number, f"`{field}` is negative")
+            yield record
+    except EOFError:
+        # A decompressor's way to say that its input was cut.
+        unfinished = unfinished or number + 1
+    except (OSError, zlib.error) as error:
+        raise LwlockstatError(
+            f"{name}, line {number + 1}: cannot read further: {error}",
+            "Copy the file again from where it was recorded.",
+        ) from error
+
+    if not started:
+        raise LwlockstatError(
+            f"{name}: the capture has no complete header",
+            "The recording ended before anything was saved. Record again.",
+        )
+    if unknown_types:
+        kinds = ", ".join(sorted(unknown_types))
+        yield Notice(None, f"{name}: skipped records that this version does not know: {kinds}.")
+    if unfinished is not None:
+        yield Notice(
+            None, f"{name}: the capture is cut short at line {unfinished}; all before it was read."
+        )
+
+
+def _unknown_type(line: bytes, cause: Exception, name: str, number: int) -> str | None:
+    """Sort out a line that did not decode: return its unknown type, None if cut, or raise."""
+    try:
+        # A crash of the host can leave zeros where the end of the file was to be.
+        value = msgspec.json.decode(line.rstrip(b"\0\r\n"))
+    except (ValueError, RecursionError) as error:
+        if "truncated" in str(error) or not line.endswith(b"\n"):
+            return None
+        raise _damage(name, number, f"not valid JSON ({error})") from error
+    kind = value.get("type") if isinstance(value, dict) else None
+    if kind == "header" and isinstance(value.get("format"), int):
+        _check_version(value["format"], name, number)
+    if isinstance(kind, str) and kind not in _KNOWN_TYPES:
+        return kind
+    raise _damage(name, number, f"not a valid record ({str(cause)[:200]})") from cause
+
+
+def _check_version(version: int, name: str, number: int) -> None:
+    if version > FORMAT_VERSION:
+        raise LwlockstatError(
+            f"{name}, line {number}: the capture has format {version}, "
+            f"and this version reads up to {FORMAT_VERSION}",
+            "Upgrade lwlockstat.",
+        )
+    if version < 1:
+        raise LwlockstatError(f"{name}, line {number}: there is no capture format {version}")
+
+
+def _negative_field(value: object, path: str) -> str | None:
+    children: Iterable[tuple[object, object]]
+    if isinstance(value, int | float):
+        return path if value < 0 else None
+    if isinstance(value, msgspec.Struct):
+        names = [name for name in value.__struct_fields__ if name not in _SIGNED_FIELDS]
+        children = ((name, getattr(value, name)) for name in names)
+    elif isinstance(value, dict):
+        # Latencies are keyed by a time; every other numeric key is an ID.
+        if path == "counts" and any(key < 0 for key in value):
+            return path
+        children = value.items()
+    elif isinstance(value, list | tuple):
+        children = enumerate(value)
+    else:
+        return None
+    for key, child in children:
+        if found := _negative_field(child, f"{path}.{key}" if path else str(key)):
+            return found
+    return None
+
+
+def _damage(name: str, number: int, what: str) -> LwlockstatError:
+    return LwlockstatError(f"{name}, line {number}: {what}", _REPAIR)

@@ -1,0 +1,94 @@
+"""Sums of the reasons for waiting, with the heaviest keys kept and the rest counted."""
+
+from collections.abc import Iterable, Iterator
+from operator import attrgetter
+from typing import Any, Generic, TypeVar
+
+from msgspec import structs
+
+from lwlockstat.capture.causes import BlameRow, Causes, InstanceRow, LongWait, QueryRow, StackRow
+from lwlockstat.summary.largest import Largest
+
+KEPT_KEYS = 5000
+KEPT_LONG_WAITS = 200
+
+R = TypeVar("R", BlameRow, InstanceRow, QueryRow, StackRow)
+
+
+class Heaviest(Generic[R]):
+    """Iterates over summed rows, of the same type as those added, heaviest first."""
+
+    def __init__(self, kind: type[R]) -> None:
+        self._kind: type[R] = kind
+        names = [name for name in kind.__struct_fields__ if name not in ("count", "wait_ns")]
+        self._key = attrgetter(*names)
+        self._rows: dict[Any, R] = {}
+        self._counted = "count" in kind.__struct_fields__
+        # Set once light keys were folded into the rest. One of them may have come back since.
+        self.pruned = False
+
+    def __iter__(self) -> Iterator[R]:
+        return iter(sorted(self._rows.values(), key=attrgetter("wait_ns"), reverse=True))
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def add_all(self, rows: Iterable[R]) -> None:
+        self._sum(rows)
+        if len(self._rows) > 2 * KEPT_KEYS:
+            ranked = list(self)
+            self._rows = {self._key(row): row for row in ranked[:KEPT_KEYS]}
+            self._sum(map(_as_rest, ranked[KEPT_KEYS:]))
+            self.pruned = True
+
+    def _sum(self, rows: Iterable[Any]) -> None:
+        totals: dict[Any, Any] = self._rows
+        key_of, counted = self._key, self._counted
+        for row in rows:
+            total = totals.get(key := key_of(row))
+            if total is None:
+                # A copy, because the caller's record may also go to a file or another summary.
+                totals[key] = structs.replace(row)
+            else:
+                total.wait_ns += row.wait_ns
+                if counted:
+                    total.count += row.count
+
+
+def _as_rest(row: R) -> R:
+    if isinstance(row, StackRow):
+        return StackRow(row.lock, row.role, (), row.wait_ns)
+    return type(row)(row.lock, row.count, row.wait_ns, rest=True)
+
+
+class CauseTotals:
+    def __init__(self) -> None:
+        self.intervals = 0
+        self.blame = Heaviest(BlameRow)
+        self.instances = Heaviest(InstanceRow)
+        self.queries = Heaviest(QueryRow)
+        # A row with no frames is the rest.
+        self.stacks = Heaviest(StackRow)
+        self.long_waits: Largest[LongWait] = Largest(KEPT_LONG_WAITS)
+
+    def add(self, causes: Causes) -> None:
+        self.intervals += 1
+        self.blame.add_all(causes.blame)
+        self.instances.add_all(causes.instances)
+        self.queries.add_all(causes.queries)
+        self.stacks.add_all(causes.stacks)
+        for wait in causes.long_waits:
+            if wait.wait_ns > self.long_waits.floor:
+                self.long_waits.add(wait.wait_ns, wait)
+
+    @classmethod
+    def merged(cls, parts: Iterable["CauseTotals"]) -> "CauseTotals":
+        result = cls()
+        for part in parts:
+            result.intervals += part.intervals
+            for name in ("blame", "instances", "queries", "stacks"):
+                getattr(result, name).add_all(getattr(part, name))
+                getattr(result, name).pruned |= getattr(part, name).pruned
+            for wait in part.long_waits:
+                result.long_waits.add(wait.wait_ns, wait)
+        return result

@@ -1,0 +1,71 @@
+"""The groups that `--by cycle`, `file`, `run` or a label's key make of the captures."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from lwlockstat.summary.causes import CauseTotals
+from lwlockstat.summary.run import Run
+from lwlockstat.summary.samples import Samples
+from lwlockstat.summary.totals import Totals
+
+GroupKey = tuple[str | int | None, ...]
+
+
+@dataclass
+class Group:
+    """The sums of some runs, or of one cycle of each. Make a new one after adding records."""
+
+    # The value of each name that the report is split by; empty when it is not split.
+    key: dict[str, str | int | None]
+    causes: CauseTotals
+    members: list[tuple[Run, int | None]] = field(default_factory=list)
+
+    @property
+    def runs(self) -> list[Run]:
+        return list(dict.fromkeys(run for run, _ in self.members))
+
+    @cached_property
+    def parts(self) -> list[tuple[Run, Totals]]:
+        """The totals that make up the group's, each measured in one way."""
+        parts = [
+            (run, run.totals_by_cycle[cycle])
+            for run, cycle in self.members
+            if cycle in run.totals_by_cycle
+        ]
+        for _, totals in parts:
+            totals.settle()
+        return parts
+
+    @cached_property
+    def totals(self) -> Totals:
+        return Totals.merged(totals for _, totals in self.parts)
+
+    @cached_property
+    def samples(self) -> Samples:
+        return Samples.merged(
+            run.samples_by_cycle[cycle]
+            for run, cycle in self.members
+            if cycle in run.samples_by_cycle
+        )
+
+
+def group_key(splits: tuple[str, ...], run: Run, cycle: int | None) -> GroupKey:
+    if not splits:
+        return ()
+    known: dict[str, str | int | None] = {**run.labels}
+    known |= {"cycle": cycle, "file": run.source, "run": run.number}
+    return tuple(known.get(name) for name in splits)
+
+
+def natural_order(value: str | int | float | None) -> tuple[int, float, str]:
+    """Sorts numbers by size even when they are text, as labels are; then text; then None."""
+    if value is None:
+        return 2, 0, ""
+    if not isinstance(value, str):
+        return 0, value, ""
+    try:
+        number = float(value)
+    except ValueError:
+        return 1, 0, value
+    return (0, number, value) if math.isfinite(number) else (1, 0, value)

@@ -1,0 +1,91 @@
+"""Sums of lock rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import NamedTuple
+
+from lwlockstat.capture.interval import LockRow, SampledHold
+from lwlockstat.summary.timing import SpreadTotal, TimingTotal, merge_timings
+
+MEASURES = ("hold", "acquire", "wait", "release")
+_SPREADS = ("queue", "retries")
+# Waits are exact even under a budget.
+_SCALED_MEASURES = ("hold", "acquire", "release")
+
+
+class LockKey(NamedTuple):
+    """The name identifies a lock. Its tranche ID means another lock in another version."""
+
+    lock: str
+    lock_id: int | None
+    mode: str
+    phase: str
+
+
+@dataclass(slots=True)
+class SampledTotal:
+    on_cpu_ns: int = 0
+    variance: float = 0.0
+    blocked_ns: int = 0
+    runqueue_ns: int = 0
+
+    @property
+    def ns(self) -> int:
+        return self.on_cpu_ns + self.blocked_ns + self.runqueue_ns
+
+    def add_all(self, holds: "Sequence[SampledHold | SampledTotal]") -> None:
+        self.on_cpu_ns += sum([hold.on_cpu_ns for hold in holds])
+        self.variance += sum([hold.variance for hold in holds])
+        self.blocked_ns += sum([hold.blocked_ns for hold in holds])
+        self.runqueue_ns += sum([hold.runqueue_ns for hold in holds])
+
+
+@dataclass(slots=True)
+class LockTotal:
+    """Each part is None until some row measures it."""
+
+    hold: TimingTotal | None = None
+    acquire: TimingTotal | None = None
+    wait: TimingTotal | None = None
+    release: TimingTotal | None = None
+    failed: int | None = None
+    queue: SpreadTotal | None = None
+    retries: SpreadTotal | None = None
+    sampled_hold: SampledTotal | None = None
+
+    @property
+    def hold_ns(self) -> int | None:
+        """The total hold time by either method."""
+        parts = [part.ns for part in (self.hold, self.sampled_hold) if part is not None]
+        return sum(parts) if parts else None
+
+    def add_all(self, rows: Sequence[LockRow], error_ns: float) -> None:
+        for name in MEASURES:
+            if timings := [*filter(None, map(attrgetter(name), rows))]:
+                total = getattr(self, name) or TimingTotal()
+                total.add_all(timings, error_ns)
+                setattr(self, name, total)
+        self._add_counts(rows)
+        for row in rows:
+            if row.scaled_error is not None:
+                for name in _SCALED_MEASURES:
+                    if timing := getattr(row, name):
+                        getattr(self, name).add_scaling_error(timing, row.scaled_error)
+
+    def merge(self, other: "LockTotal") -> None:
+        for name in MEASURES:
+            setattr(self, name, merge_timings(getattr(self, name), getattr(other, name)))
+        self._add_counts([other])
+
+    def _add_counts(self, rows: "Sequence[LockRow | LockTotal]") -> None:
+        for name in _SPREADS:
+            if spreads := [*filter(None, map(attrgetter(name), rows))]:
+                total = getattr(self, name) or SpreadTotal()
+                total.add_all(spreads)
+                setattr(self, name, total)
+        if holds := [row.sampled_hold for row in rows if row.sampled_hold is not None]:
+            self.sampled_hold = self.sampled_hold or SampledTotal()
+            self.sampled_hold.add_all(holds)
+        if failed := [row.failed for row in rows if row.failed is not None]:
+            self.failed = (self.failed or 0) + sum(failed)

@@ -1,0 +1,74 @@
+"""One run: a source's records for as long as its labels, level and server version stay the same."""
+
+from collections import defaultdict
+
+from lwlockstat.capture.header import Header
+from lwlockstat.capture.load import Load
+from lwlockstat.summary.samples import Samples
+from lwlockstat.summary.totals import Totals
+
+
+class Run:
+    def __init__(self, number: int, source: str, header: Header) -> None:
+        self.number = number
+        self.source = source
+        # The latest one. A restart of the server brings another and does not end the run.
+        self.header = header
+        self.headers = 1
+        self.loads: list[Load] = []
+        # The first and last instants that were measured, where the source has a clock.
+        self.start: float | None = None
+        self.end: float | None = None
+        self.cycles = 0
+        # By cycle when the report is split by cycle; otherwise all under None.
+        self.totals_by_cycle: dict[int | None, Totals] = defaultdict(Totals)
+        self.samples_by_cycle: dict[int | None, Samples] = defaultdict(Samples)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.header.labels
+
+    @property
+    def level(self) -> str:
+        return self.header.method.level
+
+    @property
+    def totals(self) -> Totals:
+        """A fresh sum on each call."""
+        return Totals.merged(self.totals_by_cycle.values())
+
+    @property
+    def samples(self) -> Samples:
+        """A fresh sum on each call."""
+        return Samples.merged(self.samples_by_cycle.values())
+
+    @property
+    def load(self) -> Load | None:
+        """The load generator's last result."""
+        return self.loads[-1] if self.loads else None
+
+    @property
+    def clients(self) -> int | None:
+        """By the load generator, or else by the label."""
+        if self.load and self.load.clients is not None:
+            return self.load.clients
+        label = self.labels.get("clients", "").strip()
+        return int(label) if label.isdecimal() and len(label) < 10 else None
+
+    def setting(self, name: str) -> str | None:
+        return self.header.server.settings.get(name) if self.header.server else None
+
+    def continues_with(self, header: Header) -> bool:
+        return _identity(header) == _identity(self.header)
+
+    def cover(self, start: float, seconds: float) -> None:
+        if self.start is None or start < self.start:
+            self.start = start
+        if self.end is None or start + seconds > self.end:
+            self.end = start + seconds
+
+
+def _identity(header: Header) -> tuple[object, ...]:
+    method = header.method
+    major = header.server.major if header.server else None
+    return header.labels, method.level, method.collector, method.commands, method.pids, major

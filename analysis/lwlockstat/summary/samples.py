@@ -1,0 +1,100 @@
+"""Sums of the records that come from SQL, the operating system and the load generator."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+
+from lwlockstat.capture.load import Latencies, LoadSlice
+from lwlockstat.capture.samples import Activity, ServerStats, SystemStats
+
+_SERVER_GAUGES = ("client_backends", "oldest_transaction_s", "overflowed_backends", "multixact_age")
+_SYSTEM_GAUGES = ("dirty_kb", "writeback_kb", "load_average", "in_disk_wait")
+
+
+@dataclass
+class Samples:
+    # pg_stat_activity's samples by (wait_event_type, wait_event); (None, None) is not waiting.
+    waits: Counter[tuple[str | None, str | None]] = field(default_factory=Counter)
+    # By backend type. One that has no `write_ms` entry was not timed.
+    buffers_written: Counter[str] = field(default_factory=Counter)
+    write_ms: Counter[str] = field(default_factory=Counter)
+    # Backend types that wrote buffers in some span with no timing.
+    untimed_writes: Counter[str] = field(default_factory=Counter)
+    slru_hits: Counter[str] = field(default_factory=Counter)
+    slru_reads: Counter[str] = field(default_factory=Counter)
+    # Transactions by latency in microseconds.
+    latencies: Counter[int] = field(default_factory=Counter)
+    # Sums by field name: `polls`, `unknown`, `transactions`, `statement_deallocs`, `throttled_s`,
+    # `in_recovery` (spans), `load_transactions`. A name that is absent was not measured.
+    sums: Counter[str] = field(default_factory=Counter)
+    # The time that each of those sums covers, and each gauge.
+    seconds: Counter[str] = field(default_factory=Counter)
+    # Gauges by field name: their highest value, and their integral over time.
+    peaks: dict[str, float] = field(default_factory=dict)
+    integrals: Counter[str] = field(default_factory=Counter)
+
+    def rate(self, name: str) -> float | None:
+        """A sum per second of the time for which it was measured."""
+        return self.sums[name] / self.seconds[name] if self.seconds[name] else None
+
+    def mean(self, gauge: str) -> float | None:
+        return self.integrals[gauge] / self.seconds[gauge] if self.seconds[gauge] else None
+
+    def add(self, record: Activity | ServerStats | SystemStats | LoadSlice | Latencies) -> None:
+        if isinstance(record, Activity):
+            for wait in record.waits:
+                self.waits[wait.wait_event_type, wait.wait_event] += wait.samples
+            self._sum("polls", record.polls, record.seconds)
+            self._sum("unknown", record.unknown, record.seconds)
+        elif isinstance(record, ServerStats):
+            self._add_server_stats(record)
+        elif isinstance(record, SystemStats):
+            self._sum("throttled_s", record.throttled_s, record.seconds)
+            self._add_gauges(record, _SYSTEM_GAUGES)
+        elif isinstance(record, LoadSlice):
+            self._sum("load_transactions", record.transactions, record.seconds)
+        else:
+            self.latencies.update(record.counts)
+
+    @classmethod
+    def merged(cls, parts: Iterable["Samples"]) -> "Samples":
+        result = cls()
+        counters = [each.name for each in fields(cls) if each.default_factory is Counter]
+        for part in parts:
+            for name in counters:
+                getattr(result, name).update(getattr(part, name))
+            for name, peak in part.peaks.items():
+                result.peaks[name] = max(peak, result.peaks.get(name, peak))
+        return result
+
+    def _add_server_stats(self, stats: ServerStats) -> None:
+        for name in ("transactions", "statement_deallocs", "in_recovery"):
+            self._sum(name, getattr(stats, name), stats.seconds)
+        self._add_gauges(stats, _SERVER_GAUGES)
+        for writer in stats.writers or ():
+            self.buffers_written[writer.backend_type] += writer.buffers_written
+            if writer.write_ms is not None:
+                _add(self.write_ms, writer.backend_type, writer.write_ms)
+            elif writer.buffers_written:
+                self.untimed_writes[writer.backend_type] += writer.buffers_written
+        for cache in stats.slru or ():
+            self.slru_hits[cache.name] += cache.hits
+            self.slru_reads[cache.name] += cache.reads
+
+    def _sum(self, name: str, value: float | None, seconds: float | None) -> None:
+        if value is not None:
+            _add(self.sums, name, value)
+            _add(self.seconds, name, seconds or 0)
+
+    def _add_gauges(self, record: ServerStats | SystemStats, names: tuple[str, ...]) -> None:
+        for name in names:
+            if (value := getattr(record, name)) is not None:
+                if value >= self.peaks.get(name, 0):
+                    self.peaks[name] = value
+                _add(self.integrals, name, value * record.seconds)
+                _add(self.seconds, name, record.seconds)
+
+
+def _add(counter: Counter[str], name: str, value: float) -> None:
+    # Counters hold floats as well as integers, though their type does not say so.
+    counter[name] += value  # type: ignore[assignment]

@@ -1,0 +1,205 @@
+"""The Summary: where each kind of record goes."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable
+from typing import Protocol
+
+from lwlockstat.capture.header import Header
+from lwlockstat.capture.interval import Interval
+from lwlockstat.capture.load import Latencies, Load, LoadSlice
+from lwlockstat.capture.records import Gap, Notice, Record
+from lwlockstat.capture.samples import Activity, Catalog, ServerStats, SystemStats
+from lwlockstat.capture.snapshot import Snapshot
+from lwlockstat.errors import LwlockstatError, UsageError
+from lwlockstat.summary.causes import CauseTotals
+from lwlockstat.summary.evidence import Evidence, Names
+from lwlockstat.summary.groups import Group, GroupKey, group_key, natural_order
+from lwlockstat.summary.options import ReportOptions
+from lwlockstat.summary.run import Run
+from lwlockstat.summary.timeline import Timeline
+from lwlockstat.summary.warnings import collect_warnings
+from lwlockstat.summary.window import Window
+
+KEPT_GAPS = 1000
+KEPT_NOTICES = 100
+
+
+class RecordSource(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def records(self) -> Iterable[Record]: ...
+
+
+class Summary:
+    """Feed it with add() or add_source(), and read it at any time. It changes no record."""
+
+    def __init__(self, options: ReportOptions | None = None) -> None:
+        self.options = options or ReportOptions()
+        self.runs: list[Run] = []
+        self.timeline = Timeline()
+        self.evidence = Evidence()
+        self.names = Names()
+        # The latest gaps; the count and length of all of them by source.
+        self.gaps: deque[Gap] = deque(maxlen=KEPT_GAPS)
+        self.gap_counts: Counter[str] = Counter()
+        self.gap_seconds: dict[str, float] = defaultdict(float)
+        # How often each message came. Those past the limit are only counted.
+        self.notices: Counter[str] = Counter()
+        self.unlisted_notices = 0
+        # Every header's `Method.missing`, in order of appearance.
+        self.missing: dict[str, None] = {}
+        # Records that --since or --until left out: outside the window, and with no clock.
+        self.outside_window = 0
+        self.untimed = 0
+
+        self._window = Window(self.options.since, self.options.until)
+        self._splits = self.options.splits
+        # Causes are large, so the runs of a group share them.
+        self._causes: dict[GroupKey, CauseTotals] = defaultdict(CauseTotals)
+        self._source = "capture"
+        self._run: Run | None = None
+        self._cycle: int | None = None
+
+    def add_source(self, name: str, records: Iterable[Record]) -> None:
+        """Add a file's records, which start a new run."""
+        self._source, self._run = name, None
+        for record in records:
+            self.add(record)
+
+    def add(self, record: Record) -> None:
+        if isinstance(record, Header):
+            self._add_header(record)
+        elif isinstance(record, Notice):
+            if record.at is None or self._admits(record.at, 0):
+                self._add_notice(record.message)
+        elif (run := self._run) is None:
+            raise LwlockstatError(f"{self._source}: a record comes before any header")
+        elif isinstance(record, Interval):
+            if self._admits(record.start, record.seconds):
+                self._add_interval(run, record)
+        elif isinstance(record, Activity | ServerStats | SystemStats | LoadSlice):
+            if self._admits(record.start, record.seconds or 0):
+                self._add_sample(run, record)
+        elif isinstance(record, Catalog):
+            self.names.add(record)
+        elif isinstance(record, Snapshot):
+            if self._admits(record.at, 0):
+                self.evidence.snapshots.append(record)
+        elif isinstance(record, Gap):
+            if self._window.is_open or self._window.overlaps(record.start, record.seconds):
+                self.gaps.append(record)
+                self.gap_counts[record.source] += 1
+                self.gap_seconds[record.source] += record.seconds
+        elif self._admits(None, 0):
+            if isinstance(record, Load):
+                run.loads.append(record)
+            elif isinstance(record, Latencies):
+                run.samples_by_cycle[None].add(record)
+
+    def groups(self) -> list[Group]:
+        """The groups that the options' `by` asks for, in order; one when it asks for none."""
+        self._check_splits()
+        groups: dict[GroupKey, Group] = {}
+        for run in self.runs:
+            for cycle in _cycles(run):
+                key = group_key(self._splits, run, cycle)
+                if key not in groups:
+                    values = dict(zip(self._splits, key, strict=True))
+                    groups[key] = Group(values, self._causes[key])
+                groups[key].members.append((run, cycle))
+        return [groups[key] for key in sorted(groups, key=lambda key: [*map(natural_order, key)])]
+
+    def overall(self) -> Group:
+        """Everything in one group, whatever `by` says."""
+        causes = CauseTotals.merged(self._causes.values()) if self._splits else self._causes[()]
+        return Group({}, causes, [(run, cycle) for run in self.runs for cycle in _cycles(run)])
+
+    def warnings(self) -> list[str]:
+        """What every report of these captures must say."""
+        return collect_warnings(self)
+
+    def _add_header(self, header: Header) -> None:
+        if header.started_at is not None:
+            self._window.anchor(header.started_at)
+        self.missing.update(dict.fromkeys(header.method.missing))
+        if self._run is not None and self._run.continues_with(header):
+            self._run.header = header
+            self._run.headers += 1
+            return
+        if self.runs:
+            for totals in self.runs[-1].totals_by_cycle.values():
+                totals.settle()
+        self._run = Run(len(self.runs) + 1, self._source, header)
+        self._cycle = None
+        self.runs.append(self._run)
+
+    def _add_interval(self, run: Run, interval: Interval) -> None:
+        if interval.cycle != self._cycle:
+            if self._cycle in run.totals_by_cycle:
+                run.totals_by_cycle[self._cycle].settle()
+            self._cycle = interval.cycle
+            run.cycles += 1
+        cycle = interval.cycle if "cycle" in self._splits else None
+        cost = run.header.method.probe_cost
+        run.totals_by_cycle[cycle].add(interval, cost.error_ns if cost else 0.0)
+        if interval.causes is not None:
+            self._causes[group_key(self._splits, run, cycle)].add(interval.causes)
+
+        waited: dict[str, float] = {}
+        for row in interval.locks:
+            if (wait := row.wait) is not None and (ns := wait.total_ns - wait.probe_ns) > 0:
+                waited[row.lock] = waited.get(row.lock, 0) + ns
+        self.evidence.add_interval(interval, sum(waited.values()))
+        if (start := interval.start) is not None:
+            run.cover(start, interval.seconds)
+            self.timeline.lock_waiters.add(start, interval.seconds, interval.seconds * 1e9, waited)
+
+    def _add_sample(
+        self, run: Run, record: Activity | ServerStats | SystemStats | LoadSlice
+    ) -> None:
+        cycle = (self._cycle or 1) if "cycle" in self._splits else None
+        run.samples_by_cycle[cycle].add(record)
+        self.timeline.add(record)
+        if record.start is not None:
+            run.cover(record.start, record.seconds or 0)
+        if isinstance(record, ServerStats):
+            self.evidence.add_stats(record)
+
+    def _add_notice(self, message: str) -> None:
+        if message in self.notices or len(self.notices) < KEPT_NOTICES:
+            self.notices[message] += 1
+        else:
+            self.unlisted_notices += 1
+
+    def _admits(self, start: float | None, seconds: float) -> bool:
+        if self._window.is_open:
+            return True
+        if start is None:
+            self.untimed += 1
+            return False
+        inside = self._window.holds(start, seconds)
+        self.outside_window += not inside
+        return inside
+
+    def _check_splits(self) -> None:
+        known = {"cycle", "file", "run"}.union(*(run.labels for run in self.runs))
+        for name in self._splits:
+            if name not in known:
+                raise UsageError(
+                    f"--by does not know `{name}`",
+                    "Give a key of the table, such as lock, mode or phase, "
+                    f"or one of: {', '.join(sorted(known))}.",
+                )
+
+
+def summarize(sources: Iterable[RecordSource], options: ReportOptions | None = None) -> Summary:
+    summary = Summary(options)
+    for source in sources:
+        summary.add_source(source.name, source.records)
+    return summary
+
+
+def _cycles(run: Run) -> list[int | None]:
+    return list({**run.totals_by_cycle, **run.samples_by_cycle}) or [None]

@@ -1,0 +1,97 @@
+"""Figures over time, for charts. The points grow coarser as the capture grows longer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from lwlockstat.capture.load import LoadSlice
+from lwlockstat.capture.samples import Activity, ServerStats, SystemStats
+
+MAX_POINTS = 1000
+
+
+@dataclass(slots=True)
+class Point:
+    start: float
+    end: float
+    weight: float = 0.0
+    sums: dict[str, float] = field(default_factory=dict)
+
+    def value(self, name: str) -> float | None:
+        """The figure in the unit that its series names."""
+        return self.sums.get(name, 0) / self.weight if self.weight else None
+
+    def add(self, start: float, end: float, weight: float, values: Mapping[str, float]) -> None:
+        if start < self.start:
+            self.start = start
+        if end > self.end:
+            self.end = end
+        self.weight += weight
+        sums = self.sums
+        for name, value in values.items():
+            sums[name] = sums.get(name, 0) + value
+
+
+class Series:
+    def __init__(self) -> None:
+        self._width = 0.125
+        self._points: dict[int, Point] = {}
+
+    @property
+    def points(self) -> list[Point]:
+        """In order of time. Where one ends before the next starts, nothing was measured."""
+        return [self._points[slot] for slot in sorted(self._points)]
+
+    def add(self, start: float, seconds: float, weight: float, values: Mapping[str, float]) -> None:
+        self._place(start, start + seconds, weight, values)
+        while len(self._points) > MAX_POINTS:
+            points, self._points = self._points, {}
+            self._width *= 2
+            for point in points.values():
+                self._place(point.start, point.end, point.weight, point.sums)
+
+    def _place(self, start: float, end: float, weight: float, values: Mapping[str, float]) -> None:
+        slot = int(start // self._width)
+        point = self._points.get(slot)
+        if point is None:
+            point = self._points[slot] = Point(start, end)
+        point.add(start, end, weight, values)
+
+
+class Timeline:
+    def __init__(self) -> None:
+        # By lock: seconds waited per second, which is the mean number of waiters.
+        self.lock_waiters = Series()
+        # By wait event type (`Running` for none): sessions per poll of pg_stat_activity.
+        self.sessions = Series()
+        # `tps`, by the load generator and by the server's statistics.
+        self.load_tps = Series()
+        self.server_tps = Series()
+        # `latency_ms`, by the load generator.
+        self.latency = Series()
+        # One series for each of these, whose one figure has the same name.
+        self.system = {
+            name: Series() for name in ("dirty_kb", "writeback_kb", "load_average", "in_disk_wait")
+        }
+
+    def add(self, record: Activity | ServerStats | SystemStats | LoadSlice) -> None:
+        start, seconds = record.start, record.seconds or 0
+        if start is None:
+            return
+        if isinstance(record, Activity):
+            sessions: dict[str, float] = {"Unknown": record.unknown} if record.unknown else {}
+            for wait in record.waits:
+                kind = wait.wait_event_type or "Running"
+                sessions[kind] = sessions.get(kind, 0) + wait.samples
+            if record.polls:
+                self.sessions.add(start, seconds, record.polls, sessions)
+        elif isinstance(record, SystemStats):
+            for name, series in self.system.items():
+                if (value := getattr(record, name)) is not None:
+                    series.add(start, seconds, 1, {name: value})
+        elif isinstance(record, LoadSlice):
+            count = record.transactions
+            self.load_tps.add(start, seconds, seconds, {"tps": count})
+            if record.latency_ms is not None and count:
+                self.latency.add(start, seconds, count, {"latency_ms": record.latency_ms * count})
+        elif record.transactions is not None:
+            self.server_tps.add(start, seconds, seconds, {"tps": record.transactions})

@@ -1,0 +1,133 @@
+"""Sums of timed spans.
+
+Adding works on batches, so that the loops over a week's millions of rows run in C.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
+
+from lwlockstat.capture.interval import Spread, Timing
+
+# Two-sided 95% of a normal distribution, in standard errors.
+Z_95 = 1.96
+# Spans are measured in 64 bits.
+_LAST_BUCKET = 63
+
+
+@dataclass(slots=True)
+class TimingTotal:
+    count: int = 0
+    # As the probes saw it, and their own share of that.
+    raw_ns: int = 0
+    probe_ns: int = 0
+    # How far the correction is uncertain, summed over the spans.
+    resolution_ns: float = 0.0
+    # None when a source did not give it.
+    max_ns: int | None = 0
+    # Spans by log2 of their length in ns; None when a source gave no histogram.
+    buckets: dict[int, int] | None = field(default_factory=dict)
+    # Whether any part was scaled up from bursts, and the variance that this gave raw_ns.
+    scaled: bool = False
+    variance: float = 0.0
+
+    @property
+    def ns(self) -> int:
+        """The total less the probes' cost."""
+        return max(self.raw_ns - self.probe_ns, 0)
+
+    @property
+    def below_resolution(self) -> bool:
+        return self.ns < self.resolution_ns or self.raw_ns < self.probe_ns
+
+    @property
+    def relative_error(self) -> float | None:
+        """Half the width of the 95% interval of a scaled total, as a share of it."""
+        return (
+            Z_95 * math.sqrt(self.variance) / self.raw_ns if self.scaled and self.raw_ns else None
+        )
+
+    def add_all(self, timings: Sequence[Timing], error_ns: float = 0.0) -> None:
+        count = raw_ns = probe_ns = 0
+        longest = self.max_ns
+        by_first: dict[int, list[tuple[int, ...]]] = defaultdict(list)
+        for timing in timings:
+            raw_ns += timing.total_ns
+            if timing.count:
+                count += timing.count
+                probe_ns += timing.probe_ns
+                by_first[timing.first_bucket].append(timing.buckets)
+                if longest is not None and (timing.max_ns is None or timing.max_ns > longest):
+                    longest = timing.max_ns
+        self.count += count
+        self.raw_ns += raw_ns
+        self.probe_ns += probe_ns
+        self.resolution_ns += count * error_ns
+        self.max_ns = longest
+        for first, histograms in by_first.items():
+            if self.buckets is None or not all(histograms):
+                self.buckets = None
+                break
+            for bucket, spans in enumerate(map(sum, zip_longest(*histograms, fillvalue=0)), first):
+                if spans:
+                    self.buckets[bucket] = self.buckets.get(bucket, 0) + spans
+
+    def add_scaling_error(self, timing: Timing, relative_error: float) -> None:
+        self.scaled = True
+        self.variance += (relative_error * timing.total_ns) ** 2
+
+    def merge(self, other: "TimingTotal") -> None:
+        self.count += other.count
+        self.raw_ns += other.raw_ns
+        self.probe_ns += other.probe_ns
+        self.resolution_ns += other.resolution_ns
+        self.scaled |= other.scaled
+        self.variance += other.variance
+        if self.max_ns is None or other.max_ns is None:
+            self.max_ns = None
+        else:
+            self.max_ns = max(self.max_ns, other.max_ns)
+        if self.buckets is None or other.buckets is None:
+            self.buckets = None
+        else:
+            for bucket, spans in other.buckets.items():
+                self.buckets[bucket] = self.buckets.get(bucket, 0) + spans
+
+    def percentile_ns(self, percent: float) -> float | None:
+        """An estimate: right to the bucket, and interpolated within it."""
+        if not self.buckets or max(self.buckets) > _LAST_BUCKET:
+            return None
+        rank = sum(self.buckets.values()) * percent / 100
+        for bucket in sorted(self.buckets):
+            spans = self.buckets[bucket]
+            if rank <= spans:
+                break
+            rank -= spans
+        low, high = (2**bucket if bucket else 0), 2 ** (bucket + 1)
+        if self.max_ns is not None:
+            if self.count == 1:
+                return self.max_ns
+            low, high = min(low, self.max_ns), min(high, self.max_ns)
+        return float(low + (high - low) * min(rank / spans, 1))
+
+
+@dataclass(slots=True)
+class SpreadTotal:
+    count: int = 0
+    total: float = 0
+    max: int = 0
+
+    def add_all(self, spreads: "Sequence[Spread | SpreadTotal]") -> None:
+        self.count += sum([spread.count for spread in spreads])
+        self.total += sum([spread.total for spread in spreads])
+        self.max = max(self.max, *[spread.max for spread in spreads])
+
+
+def merge_timings(into: TimingTotal | None, other: TimingTotal | None) -> TimingTotal | None:
+    """Add `other`, which is never changed or shared, to a total that may not exist yet."""
+    if other is not None:
+        into = into or TimingTotal()
+        into.merge(other)
+    return into

@@ -1,0 +1,138 @@
+"""Sums of intervals."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from lwlockstat.capture.health import LOSSES
+from lwlockstat.capture.interval import CommandRow, Interval, LockRow, Waiting
+from lwlockstat.summary.locks import LockKey, LockTotal
+from lwlockstat.summary.timing import TimingTotal
+
+# Rows are summed in batches of about this many: enough to be fast, few enough to stay in cache.
+_BATCH_ROWS = 8192
+
+
+@dataclass
+class Totals:
+    """Read these through a Run or a Group, which first add the rows that are pending."""
+
+    intervals: int = 0
+    # Traced time alone, without pauses and gaps.
+    seconds: float = 0.0
+    locks: dict[LockKey, LockTotal] = field(default_factory=dict)
+    # By (step, phase).
+    commands: dict[tuple[str, str], TimingTotal] = field(default_factory=dict)
+    # Nanoseconds by (state, wait_event_type, wait_event).
+    time: Counter[tuple[str, str | None, str | None]] = field(default_factory=Counter)
+    # By kind of group commit.
+    flush_requests: Counter[str] = field(default_factory=Counter)
+    flushes: Counter[str] = field(default_factory=Counter)
+    health: Counter[str] = field(default_factory=Counter)
+    # Optional figures, such as `lifetime_ns` or `clients.cpu_ns`: see whole().
+    sums: Counter[str] = field(default_factory=Counter)
+    # The intervals that gave each optional figure, and `commands`, `time`, `group_commits`.
+    seen: Counter[str] = field(default_factory=Counter)
+    # The gauges of the latest interval, and when that ended.
+    waiting: list[Waiting] = field(default_factory=list)
+    end: float | None = None
+
+    def __post_init__(self) -> None:
+        self._lock_rows: dict[Any, list[LockRow]] = defaultdict(list)
+        self._command_rows: dict[tuple[str, str], list[CommandRow]] = defaultdict(list)
+        self._pending = 0
+        self._error_ns = 0.0
+
+    @property
+    def lost_events(self) -> int:
+        return sum(self.health[name] for name in LOSSES)
+
+    @property
+    def wait_ns(self) -> int:
+        return sum(total.wait.ns for total in self.locks.values() if total.wait)
+
+    def whole(self, name: str) -> int | None:
+        """An optional figure of Interval, by its path, if every interval gave it."""
+        return self.sums[name] if self.intervals and self.seen[name] == self.intervals else None
+
+    def is_partial(self, name: str) -> bool:
+        return 0 < self.seen[name] < self.intervals
+
+    def add(self, interval: Interval, error_ns: float) -> None:
+        if error_ns != self._error_ns:
+            self.settle()
+            self._error_ns = error_ns
+        self.intervals += 1
+        self.seconds += interval.seconds
+        end = None if interval.start is None else interval.start + interval.seconds
+        self._keep_latest(interval.waiting, end)
+
+        lock_rows = self._lock_rows
+        for row in interval.locks:
+            lock_rows[row.lock, row.lock_id, row.mode, row.phase].append(row)
+        self._pending += len(interval.locks)
+        if interval.commands is not None:
+            self.seen["commands"] += 1
+            for command in interval.commands:
+                self._command_rows[command.step, command.phase].append(command)
+            self._pending += len(interval.commands)
+        if interval.time is not None:
+            self.seen["time"] += 1
+            for spent in interval.time:
+                self.time[spent.state, spent.wait_event_type, spent.wait_event] += spent.ns
+        if interval.group_commits is not None:
+            self.seen["group_commits"] += 1
+            for group in interval.group_commits:
+                self.flush_requests[group.kind] += group.requests
+                self.flushes[group.kind] += group.flushes
+        if interval.health:
+            self.health.update(interval.health)
+        self._add_figure("lifetime_ns", interval.lifetime_ns)
+        for name in ("clients", "cpu_profile", "overhead"):
+            if (part := getattr(interval, name)) is not None:
+                for figure in part.__struct_fields__:
+                    self._add_figure(f"{name}.{figure}", getattr(part, figure))
+        if self._pending >= _BATCH_ROWS:
+            self.settle()
+
+    def settle(self) -> None:
+        """Add the pending rows."""
+        for key, rows in self._lock_rows.items():
+            self.locks.setdefault(LockKey(*key), LockTotal()).add_all(rows, self._error_ns)
+        for step, commands in self._command_rows.items():
+            total = self.commands.setdefault(step, TimingTotal())
+            total.add_all([command.timing for command in commands], self._error_ns)
+            for command in commands:
+                if command.scaled_error is not None:
+                    total.add_scaling_error(command.timing, command.scaled_error)
+        self._lock_rows.clear()
+        self._command_rows.clear()
+        self._pending = 0
+
+    @classmethod
+    def merged(cls, parts: Iterable["Totals"]) -> "Totals":
+        result = cls()
+        counters = [each.name for each in fields(cls) if each.default_factory is Counter]
+        for part in parts:
+            part.settle()
+            result.intervals += part.intervals
+            result.seconds += part.seconds
+            for key, lock in part.locks.items():
+                result.locks.setdefault(key, LockTotal()).merge(lock)
+            for step, timing in part.commands.items():
+                result.commands.setdefault(step, TimingTotal()).merge(timing)
+            for name in counters:
+                getattr(result, name).update(getattr(part, name))
+            if part.intervals:
+                result._keep_latest(part.waiting, part.end)
+        return result
+
+    def _keep_latest(self, waiting: list[Waiting], end: float | None) -> None:
+        if self.end is None or (end is not None and end >= self.end):
+            self.waiting, self.end = waiting, end
+
+    def _add_figure(self, name: str, value: object) -> None:
+        if isinstance(value, int):
+            self.sums[name] += value
+            self.seen[name] += 1

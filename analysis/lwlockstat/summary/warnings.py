@@ -1,0 +1,80 @@
+"""The warnings that go with every table."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+from lwlockstat.capture.health import LOSSES
+
+if TYPE_CHECKING:
+    from lwlockstat.summary.run import Run
+    from lwlockstat.summary.summary import Summary
+
+# Clocks of consecutive files may disagree by this many seconds without overlapping.
+_OVERLAP_SECONDS = 0.5
+
+
+def collect_warnings(summary: "Summary") -> list[str]:
+    found = [*_health(summary), *_overlaps(summary.runs)]
+    for source, count in summary.gap_counts.items():
+        reasons = dict.fromkeys(gap.reason for gap in summary.gaps if gap.source == source)
+        found.append(
+            f"{summary.gap_seconds[source]:,.1f} s are missing from the {source} data in "
+            f"{plural(count, 'gap')}: {'; '.join(list(reasons)[:3]).rstrip('.')}."
+        )
+    found += summary.missing
+    for message, count in summary.notices.items():
+        found.append(message if count == 1 else f"{message} ({count:,} times)")
+    if summary.unlisted_notices:
+        found.append(f"{plural(summary.unlisted_notices, 'more warning')} in the capture.")
+    if summary.untimed:
+        found.append(
+            f"--since and --until left out {plural(summary.untimed, 'record')} with no time, "
+            "such as a whole run's throughput."
+        )
+    if summary.outside_window and all(run.start is None for run in summary.runs):
+        found.append("Nothing was recorded between --since and --until.")
+    return found
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _health(summary: "Summary") -> Iterator[str]:
+    health: Counter[str] = Counter()
+    for run in summary.runs:
+        for totals in run.totals_by_cycle.values():
+            health.update(totals.health)
+    if lost := sum(health[name] for name in LOSSES):
+        causes = ", ".join(f"{name} {health[name]:,}" for name in LOSSES if health[name])
+        yield (
+            f"Lost {plural(lost, 'event')} ({causes}), so counts and totals are too low. "
+            "See --table health."
+        )
+    if silent := health["silent_intervals"]:
+        yield (
+            f"In {plural(silent, 'interval')} the server was busy but the lock probes never "
+            "fired. That is not evidence of no contention; run `lwlockstat doctor`."
+        )
+
+
+def _overlaps(runs: "list[Run]") -> Iterator[str]:
+    """The same file given twice, or two recorders on one server, would double every sum."""
+    spans: dict[object, list[tuple[float, float, str]]] = {}
+    for run in runs:
+        header, server = run.header, run.header.server
+        traced = any(totals.intervals for totals in run.totals_by_cycle.values())
+        if server and traced and run.start is not None and run.end is not None:
+            host = header.host.name if header.host else None
+            key = host, server.data_directory, server.postmaster_pid, str(header.method.pids)
+            spans.setdefault(key, []).append((run.start, run.end, run.source))
+    for same_server in spans.values():
+        for (_, end, first), (start, _, second) in pairwise(sorted(same_server)):
+            if start < end - _OVERLAP_SECONDS:
+                yield (
+                    f"{first} and {second} cover the same server at the same time, so their "
+                    "sum counts it twice. Use --by file to keep them apart."
+                )
+                return

@@ -1,0 +1,73 @@
+"""The part of a capture that `--since` and `--until` choose."""
+
+import math
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime, time, timedelta
+
+from lwlockstat.errors import UsageError
+
+_UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_PIECE = r"(\d+(?:\.\d+)?)(ms|s|m|h|d)"
+# A bare number from here up (the year 2001) is Unix time; a smaller one is an offset.
+_FIRST_UNIX_TIME = 1e9
+
+
+class Window:
+    def __init__(self, since: str | None, until: str | None) -> None:
+        self.is_open = since is None and until is None
+        self._since = None if since is None else _parse_moment(since, "--since")
+        self._until = None if until is None else _parse_moment(until, "--until")
+        self._bounds: tuple[float, float] | None = None
+
+    def anchor(self, origin: float) -> tuple[float, float]:
+        """Fix the bounds, by the first instant that the captures give."""
+        if self._bounds is None:
+            since = self._since(origin) if self._since else -math.inf
+            until = self._until(origin) if self._until else math.inf
+            if since >= until:
+                raise UsageError("--since is not before --until", "Swap them, or give the dates.")
+            self._bounds = since, until
+        return self._bounds
+
+    def holds(self, start: float, seconds: float) -> bool:
+        """A span cannot be divided, so it goes by its middle, unless it covers the whole window."""
+        since, until = self.anchor(start)
+        return since <= start + seconds / 2 < until or start <= since < until <= start + seconds
+
+    def overlaps(self, start: float, seconds: float) -> bool:
+        since, until = self.anchor(start)
+        return start < until and start + seconds >= since
+
+
+def _parse_moment(given: str, option: str) -> Callable[[float], float]:
+    """A function from the captures' first instant to the instant meant."""
+    text = given.strip().removeprefix("+")
+    if re.fullmatch(r"\d+(\.\d+)?", text):
+        number = float(text)
+        return lambda origin: number if number >= _FIRST_UNIX_TIME else origin + number
+    if re.fullmatch(f"({_PIECE})+", text):
+        offset = sum(float(size) * _UNIT_SECONDS[unit] for size, unit in re.findall(_PIECE, text))
+        return lambda origin: origin + offset
+    text = re.sub(r"\s*(UTC|z)$", "Z", text)
+    try:
+        if re.match(r"\d\d?:", text):
+            clock = time.fromisoformat(text if text[2] == ":" else "0" + text)
+            return lambda origin: _time_of_day(clock, origin)
+        instant = datetime.fromisoformat(text).timestamp()
+    except (ValueError, IndexError, OverflowError):
+        raise UsageError(
+            f"{option} does not understand `{given}`",
+            "Give an offset from the start (90s, 1h30m), a time of day (14:05), "
+            "a date and time (2026-03-01T14:05:00Z) or Unix seconds.",
+        ) from None
+    return lambda _: instant
+
+
+def _time_of_day(clock: time, origin: float) -> float:
+    """On the first day, unless that is so long before the start that the next day is meant."""
+    day = datetime.fromtimestamp(origin, UTC).astimezone(clock.tzinfo).date()
+    moment = datetime.combine(day, clock)
+    if moment.timestamp() < origin - 3600:
+        moment += timedelta(days=1)
+    return moment.timestamp()

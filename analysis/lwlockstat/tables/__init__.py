@@ -1,0 +1,1 @@
+"""Tables: pure functions of a Summary. registry.py lists them and model.py says what one is."""

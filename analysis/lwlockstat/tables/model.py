@@ -1,0 +1,121 @@
+"""What a table is. Renderers know this and nothing else."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Literal
+
+Value = str | int | float | None
+
+# `id` is a number that names something, so it is never rounded or grouped. `wide_id` is one that
+# needs 64 bits. `duration` is in the column's unit, ms or s. `instant` is in Unix seconds.
+Kind = Literal["text", "id", "wide_id", "count", "number", "duration", "percent", "instant"]
+
+NS_PER_MS = 1e6
+NS_PER_S = 1e9
+
+
+class Mark(Enum):
+    """Why a value is not exact. Machine formats list the marked columns under these names."""
+
+    ESTIMATE = "estimated"
+    BELOW_RESOLUTION = "below_resolution"
+    LOWER_BOUND = "lower_bound"
+
+    @property
+    def symbol(self) -> str:
+        return _LEGEND[self][0]
+
+    @property
+    def meaning(self) -> str:
+        return _LEGEND[self][1]
+
+
+_LEGEND = {
+    Mark.ESTIMATE: ("~", "estimate"),
+    Mark.BELOW_RESOLUTION: ("?", "below what the method resolves"),
+    Mark.LOWER_BOUND: (">", "at least"),
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: Kind = "text"
+    unit: str = ""
+    # For people: a short heading, and one shared with the neighbouring columns.
+    label: str | None = None
+    group: str = ""
+    # Identifies the row, and so is repeated in each panel of a table too wide for the screen.
+    key: bool = False
+    # `data` is left out of text, Markdown and HTML, and `people` out of CSV and JSON.
+    audience: Literal["all", "data", "people"] = "all"
+    # Columns with different numbers are never side by side in text.
+    panel: int = 0
+    # Fixed decimals in the column's own unit, instead of three digits in a unit that suits.
+    decimals: int | None = None
+
+    @property
+    def heading(self) -> str:
+        return self.name if self.label is None else self.label
+
+    @property
+    def numeric(self) -> bool:
+        return self.kind not in ("text", "instant")
+
+
+@dataclass
+class Row:
+    """Values by column name. One that is missing or None was not measured."""
+
+    values: dict[str, Value] = field(default_factory=dict)
+    marks: dict[str, Mark] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> Value:
+        return self.values.get(name)
+
+    def set(self, name: str, value: Value, mark: Mark | None = None) -> None:
+        self.values[name] = value
+        if mark is not None and value is not None:
+            self.marks[name] = mark
+        else:
+            self.marks.pop(name, None)
+
+    def number(self, name: str) -> float:
+        """The value for ranking rows, in which an unmeasured one counts as zero."""
+        value = self.values.get(name)
+        return value if isinstance(value, int | float) else 0
+
+
+@dataclass
+class Table:
+    name: str
+    title: str
+    columns: list[Column]
+    rows: list[Row] = field(default_factory=list)
+    # Notes help to read the table; warnings say why it may mislead.
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    # Text folds the rows past this many. None shows them all.
+    text_rows: int | None = None
+    # Said in place of the rows when there are none: why, and how to get some.
+    empty: str = "Nothing was recorded for this table."
+
+    def column(self, name: str) -> Column | None:
+        return next((column for column in self.columns if column.name == name), None)
+
+    def data_columns(self) -> list[Column]:
+        return [column for column in self.columns if column.audience != "people"]
+
+    def shown_columns(self) -> list[Column]:
+        """The columns for people, less those with no value in any row."""
+        return [
+            column
+            for column in self.columns
+            if column.audience != "data"
+            and any(row[column.name] not in (None, "") for row in self.rows)
+        ]
+
+
+def ratio(part: float | None, whole: float | None, scale: float = 1.0) -> float | None:
+    """`scale * part / whole`, or None where that has no meaning."""
+    return None if part is None or not whole else scale * part / whole

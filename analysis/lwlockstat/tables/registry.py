@@ -1,0 +1,70 @@
+"""The list of tables. A new one needs a module here and one line below."""
+
+from dataclasses import replace
+from importlib import import_module
+
+from lwlockstat.errors import UsageError
+from lwlockstat.summary import ReportOptions, Summary
+from lwlockstat.summary.groups import natural_order
+from lwlockstat.tables.model import Table
+
+# Each names a module of this package with `build(summary, options) -> Table`.
+TABLES = {
+    "locks": "wait, hold, acquire and release time per lock, mode and phase",
+    "queues": "queue lengths and retries",
+    "commands": "time in the main loop per protocol message",
+    "helicopter": "one row a run: where client backends' time went",
+    "time": "CPU, run queue, and blocked time by wait event",
+    "flushes": "requests served by each WAL flush or group update",
+    "blame": "waiting time by the process that held the lock",
+    "instances": "waiting time by partition, page or table",
+    "queries": "waiting time by query ID",
+    "longest": "the longest single waits",
+    "stacks": "waiting time by stack",
+    "health": "what could not be measured",
+}
+
+
+def build_table(name: str, summary: Summary, options: ReportOptions | None = None) -> Table:
+    """Build a table, sorted as asked and with the summary's warnings.
+
+    `options` may differ from the summary's own in all but the window and the split into groups.
+    """
+    check_table_name(name)
+    options = options or summary.options
+    table: Table = import_module(f"{__package__}.{name}").build(summary, options)
+    for key in options.by:
+        if table.column(key) is None:
+            raise UsageError(
+                f"the {name} table cannot be grouped by `{key}`", "Leave it out of --by."
+            )
+    if options.sort:
+        sort_rows(table, options.sort)
+    if options.limit is not None:
+        table.text_rows = options.limit or None
+    table.warnings = list(dict.fromkeys(summary.warnings() + table.warnings))
+    return table
+
+
+def check_table_name(name: str) -> None:
+    if name not in TABLES:
+        raise UsageError(f"there is no table `{name}`", f"Choose from: {', '.join(TABLES)}.")
+
+
+def sort_rows(table: Table, order: str) -> None:
+    """Sort by `COLUMN`, `COLUMN:asc` or `COLUMN:desc`. Measures default to largest first."""
+    name, _, direction = order.partition(":")
+    column = table.column(name)
+    if column is None or direction not in ("", "asc", "desc"):
+        names = ", ".join(column.name for column in table.data_columns())
+        raise UsageError(
+            f"the {table.name} table cannot be sorted by `{order}`",
+            f"Give COLUMN, COLUMN:asc or COLUMN:desc, with one of: {names}.",
+        )
+    is_measure = column.kind in ("count", "number", "duration", "percent") and not column.key
+    descending = direction == "desc" if direction else is_measure
+    measured = [row for row in table.rows if row[name] is not None]
+    measured.sort(key=lambda row: natural_order(row[name]), reverse=descending)
+    table.rows = measured + [row for row in table.rows if row[name] is None]
+    if column.audience == "data" and is_measure:
+        table.columns[table.columns.index(column)] = replace(column, audience="all")
