@@ -45,6 +45,8 @@ class Blocker(Part):
     mode: str | None = None
     state: str | None = None
     query_id: int | None = None
+    # The lock is the one that a transaction which ran NOTIFY holds while it commits.
+    notify: bool = False
 
 
 class ServerStats(Line, tag="server_stats"):
@@ -81,6 +83,9 @@ class RelationName(Part):
     kind: str | None = None
     indexes: int | None = None
     partitions: int | None = None
+    # For an index, its table; for a partition or its index, the top partitioned table.
+    # `indexes` counts those of one table or partition, and `partitions` all under the top table.
+    table: str | None = None
 
 
 class Catalog(Line, tag="catalog"):
