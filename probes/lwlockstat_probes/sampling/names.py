@@ -1,0 +1,193 @@
+"""Turning the IDs that the probes saw into names, so that reports need no connection."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+
+from lwlockstat.capture.causes import RelationRef
+from lwlockstat.capture.interval import Interval
+from lwlockstat.capture.records import Record
+from lwlockstat.capture.samples import Catalog, RelationName, ServerStats
+from lwlockstat.capture.snapshot import Snapshot
+from lwlockstat_probes.sampling.name_cache import REFRESH_S, RETRY_S, NameCache
+from lwlockstat_probes.sampling.relations import look_up_relations
+from lwlockstat_probes.sampling.session import NotConnected, QueryFailed, Session, sql_array
+from lwlockstat_probes.sampling.statements import read_texts, statement_functions
+
+MAX_NAMES = 4096
+MAX_TEXTS = 1024
+# Each other database takes a short connection of its own; the rest wait for the next round.
+MAX_VISITS = 8
+
+Visit = Callable[[str], AbstractContextManager[Session]]
+
+
+class Names:
+    """`observe` and `catalog` may be called from any thread, and the rest from one."""
+
+    def __init__(
+        self, visit: Visit, emit: Callable[[Catalog], None], warn: Callable[[str], None], text: bool
+    ) -> None:
+        self._visit = visit
+        self._emit = emit
+        self._warn = warn
+        self._text = text
+        self._lock = threading.Lock()
+        self._relations: NameCache[RelationRef, RelationName] = NameCache(MAX_NAMES)
+        self._databases: NameCache[int, str] = NameCache(MAX_NAMES)
+        self._users: NameCache[int, str] = NameCache(MAX_NAMES)
+        self._queries: NameCache[int, str] = NameCache(MAX_TEXTS)
+        self._texts_due = 0.0
+        self._text_database: int | None = None
+        self._closed_until: dict[int, float] = {}
+
+    def observe(self, record: Record) -> None:
+        query_ids: list[int | None] = []
+        with self._lock:
+            if isinstance(record, Interval) and (causes := record.causes):
+                for instance in causes.instances:
+                    if instance.relation:
+                        self._relations.see(instance.relation)
+                        self._see_database(instance.relation.database)
+                for row in causes.queries:
+                    self._see_database(row.database)
+                    if row.user:
+                        self._users.see(row.user)
+                holders = [row.holder for row in causes.blame]
+                holders += [wait.holder for wait in causes.long_waits]
+                holders += [pileup.holder for pileup in causes.pileups]
+                query_ids += [holder.query_id for holder in holders if holder]
+                query_ids += [wait.query_id for wait in causes.long_waits]
+                query_ids += [row.query_id for row in causes.queries]
+            elif isinstance(record, Snapshot):
+                query_ids += [state.query_id for state in record.locks]
+            elif isinstance(record, ServerStats):
+                query_ids += [blocker.query_id for blocker in record.blockers or ()]
+            if self._text:
+                for query_id in filter(None, query_ids):
+                    self._queries.see(query_id)
+
+    def _see_database(self, database: int | None) -> None:
+        if database:
+            self._databases.see(database)
+
+    def catalog(self) -> Catalog:
+        with self._lock:
+            return Catalog(
+                relations=list(self._relations.known().values()),
+                databases=self._databases.known(),
+                users=self._users.known(),
+                queries=self._queries.known(),
+            )
+
+    def relation_name(self, session: Session, ref: RelationRef) -> str | None:
+        with self._lock:
+            self._relations.see(ref)
+        self._resolve_relations(session)
+        with self._lock:
+            found = self._relations.get(ref)
+        return found.name if found else None
+
+    def resolve(self, session: Session, *, last: bool = False) -> None:
+        """Each answer is emitted as it comes, so that a slow database holds back only its own."""
+        if news := self._resolve_shared(session, self._databases, "datname FROM pg_database"):
+            self._emit(Catalog(databases=news))
+        if news := self._resolve_shared(session, self._users, "rolname FROM pg_roles"):
+            self._emit(Catalog(users=news))
+        self._resolve_relations(session)
+        # The server reads its whole file of texts for each call, so ask seldom.
+        if last or time.monotonic() >= self._texts_due:
+            self._resolve_texts(session, last)
+
+    def _resolve_shared(
+        self, session: Session, cache: NameCache[int, str], source: str
+    ) -> dict[int, str]:
+        with self._lock:
+            wanted = cache.wanted()
+        if not wanted:
+            return {}
+        found = {}
+        with self._warn_on_failure():
+            oids = sql_array(wanted, "oid")
+            found = dict(session.rows(f"SELECT oid, {source} WHERE oid = ANY({oids})"))
+        with self._lock:
+            return cache.settle(wanted, found)
+
+    def _resolve_relations(self, session: Session) -> None:
+        by_database = defaultdict(list)
+        with self._lock:
+            for ref in self._relations.wanted():
+                by_database[ref.database].append(ref)
+        for database, refs in list(by_database.items())[:MAX_VISITS]:
+            found = {}
+            with self._warn_on_failure(), self._inside(session, database) as inside:
+                if inside:
+                    found = look_up_relations(inside, refs)
+            with self._lock:
+                news = self._relations.settle(refs, found)
+            if news:
+                self._emit(Catalog(relations=list(news.values())))
+
+    def _resolve_texts(self, session: Session, last: bool) -> None:
+        with self._lock:
+            wanted = self._queries.wanted(retry_missing=last)
+            recent = list(self._databases.known())[-MAX_VISITS:]
+        if not wanted:
+            return
+        found = None
+        # One database with the extension shows the statements of them all.
+        for database in dict.fromkeys([self._text_database or 0, 0, *recent]):
+            with self._warn_on_failure(), self._inside(session, database) as inside:
+                if inside and (function := statement_functions(inside).get("pg_stat_statements")):
+                    found = read_texts(inside, function, wanted)
+                    self._text_database = database
+                    break
+        self._texts_due = time.monotonic() + (REFRESH_S if found is None else RETRY_S)
+        if found is None:
+            self._warn(
+                "No query text: add pg_stat_statements to shared_preload_libraries and run "
+                "CREATE EXTENSION pg_stat_statements."
+            )
+        with self._lock:
+            news = self._queries.settle(wanted, found or {})
+        if news:
+            self._emit(Catalog(queries=news))
+
+    @contextmanager
+    def _inside(self, session: Session, database: int) -> Iterator[Session | None]:
+        """A session in a database, or None if it has no way in. Database 0 means any."""
+        if not database:
+            yield session
+            return
+        now = time.monotonic()
+        self._closed_until = {oid: end for oid, end in self._closed_until.items() if end > now}
+        # Being connected to a template would make CREATE DATABASE fail.
+        rows = session.rows(
+            "SELECT datname, datname = current_database(), datallowconn AND NOT datistemplate"
+            f" FROM pg_database WHERE oid = '{database:d}'::oid"
+        )
+        name, is_current, is_open = rows[0] if rows else ("", False, False)
+        if is_current or not is_open or database in self._closed_until:
+            yield session if is_current else None
+            return
+        with ExitStack() as stack:
+            visitor = None
+            try:
+                visitor = stack.enter_context(self._visit(name))
+            except NotConnected as error:
+                self._closed_until[database] = now + RETRY_S
+                self._warn(f"Could not look up names in database {name}: {error.message}")
+            try:
+                yield visitor
+            except NotConnected as error:
+                # Only the visit was lost, and the sampler's own connection goes on.
+                raise QueryFailed(error.message, transient=True) from None
+
+    @contextmanager
+    def _warn_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except QueryFailed as error:
+            self._warn(f"Could not look up some names: {error.message}")

@@ -1,0 +1,199 @@
+"""Connecting over the server's own socket as the cluster's owner, by peer authentication."""
+
+import os
+import pwd
+import re
+import select
+import socket
+import stat
+import struct
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from lwlockstat_probes.sampling.endpoint import require_driver
+from lwlockstat_probes.sampling.session import APPLICATION_NAME, NotConnected, Session, one_line
+from lwlockstat_probes.server.target import Target
+
+_HINT = "Pass --dsn with a role that has pg_read_all_stats."
+_HELPER = Path(__file__).with_name("connect_as.py")
+# Lines of postmaster.pid, from 0.
+_PORT, _SOCKET_DIRECTORY, _STATUS = 3, 4, 7
+
+
+class OwnerEndpoint:
+    """Runs no program of the server's, and sends it no password."""
+
+    requested = False
+
+    def __init__(self, target: Target) -> None:
+        self._postmaster = target.postmaster_pid
+        self._process = Path(f"/proc/{target.postmaster_pid}")
+        self._login: tuple[str, str] | None = None
+
+    def connect(self, database: str | None = None) -> Session:
+        require_driver()
+        try:
+            if self._login is None:
+                session, role = self._first_session()
+                self._login = role, session.database
+                if database is None:
+                    return session
+                session.close()
+            return self._open(self._login[0], database or self._login[1])
+        except OSError as error:
+            raise NotConnected(f"cannot reach the local socket: {error.strerror}", _HINT) from None
+
+    def is_stopping(self) -> bool:
+        try:
+            return self._lock_file_line(_STATUS) == "stopping"
+        except OSError:
+            return False
+
+    def _first_session(self) -> tuple[Session, str]:
+        role = self._owner_name()
+        try:
+            return self._open_any_database(role), role
+        except NotConnected as error:
+            # `initdb -U postgres` names the superuser differently from the owner.
+            if role == "postgres" or f'role "{role}" does not exist' not in error.message:
+                raise
+        return self._open_any_database("postgres"), "postgres"
+
+    def _open_any_database(self, role: str) -> Session:
+        try:
+            return self._open(role, "postgres")
+        except NotConnected as error:
+            if 'database "postgres"' not in error.message:
+                raise
+        # Staying connected to a template would make CREATE DATABASE fail.
+        template = self._open(role, "template1")
+        try:
+            others = template.rows(
+                "SELECT datname FROM pg_database WHERE datallowconn AND NOT datistemplate"
+                " AND datconnlimit <> -2 ORDER BY oid LIMIT 1"
+            )
+        finally:
+            template.close()
+        if not others:
+            raise NotConnected("the cluster has no database but its templates", _HINT)
+        return self._open(role, others[0][0])
+
+    def _open(self, role: str, database: str) -> Session:
+        with socket.socket(socket.AF_UNIX) as client:
+            self._connect_as_owner(client)
+            return _log_in(client, role, database)
+
+    def _connect_as_owner(self, client: socket.socket) -> None:
+        if self.is_stopping():
+            raise NotConnected("the server is shutting down")
+        directory = self._lock_file_line(_SOCKET_DIRECTORY)
+        if not directory:
+            raise NotConnected("the server has no Unix socket", _HINT)
+        if directory[0] not in "/@":
+            directory = f"{(self._process / 'cwd').readlink()}/{directory}"
+        root = self._process / "root"
+        if root.samefile("/") and (self._process / "ns/mnt").samefile("/proc/self/ns/mnt"):
+            root = Path("/")
+        path = f"{directory}/.s.PGSQL.{self._lock_file_line(_PORT)}"
+        arguments = [client.fileno(), self._effective("Uid"), self._effective("Gid"), root, path]
+        client.setblocking(False)
+        status = subprocess.run(
+            [sys.executable, "-I", "-S", _HELPER, *map(str, arguments)],
+            pass_fds=[client.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            check=False,
+        ).returncode
+        if status != 0:
+            raise OSError(status, os.strerror(status))
+        credentials = client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        if struct.unpack("3i", credentials)[0] != self._postmaster:
+            raise NotConnected(f"{path!r} is not the traced server's socket", _HINT)
+
+    def _lock_file_line(self, index: int) -> str:
+        # The postmaster's working directory is the data directory, in any container.
+        lines = _read_plain_file(self._process / "cwd/postmaster.pid").splitlines()
+        return lines[index].strip() if index < len(lines) else ""
+
+    def _effective(self, field: str) -> int:
+        status = (self._process / "status").read_text(errors="replace")
+        return int(status.split(f"\n{field}:")[1].split()[1])
+
+    def _owner_name(self) -> str:
+        """The name that the server gives its own user, which in a container is not the host's."""
+        uid = self._effective("Uid")
+        for line in (self._process / "uid_map").read_text().splitlines():
+            inside, outside, count = map(int, line.split())
+            if outside <= uid < outside + count:
+                uid += inside - outside
+                break
+        try:
+            passwd = self._process / "root/etc/passwd"
+            if passwd.samefile("/etc/passwd"):
+                return pwd.getpwuid(uid).pw_name
+            found = re.search(rf"^([^:\n]+):[^:\n]*:{uid}:", _read_plain_file(passwd), re.M)
+        except (OSError, KeyError):
+            found = None
+        return found[1] if found else "postgres"
+
+
+def _read_plain_file(path: Path) -> str:
+    """The cluster's owner controls these files, and could make one a link, a pipe or huge."""
+    if not stat.S_ISREG(path.lstat().st_mode):
+        return ""
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        return os.fsdecode(file.read(1 << 20))
+
+
+def _log_in(client: socket.socket, role: str, database: str) -> Session:
+    """libpq cannot adopt a socket, so start it on a stand-in and swap ours in before it writes.
+
+    There is no timeout: on a hung server, each abandoned attempt would leave a backend behind.
+    """
+    import psycopg
+    from psycopg import pq
+    from psycopg.conninfo import make_conninfo
+
+    with (
+        tempfile.TemporaryDirectory(prefix="lwlockstat-", dir="/tmp") as directory,
+        socket.socket(socket.AF_UNIX) as listener,
+    ):
+        listener.bind(f"{directory}/.s.PGSQL.5432")
+        listener.listen()
+        # Empty values override the PG* variables, which describe some other connection.
+        conninfo = make_conninfo(
+            host=directory,
+            hostaddr="",
+            port=5432,
+            user=role,
+            dbname=database,
+            password="",
+            passfile=f"{directory}/none",
+            options="",
+            channel_binding="disable",
+            gssencmode="disable",
+            target_session_attrs="any",
+            client_encoding="UTF8",
+            application_name=APPLICATION_NAME,
+        )
+        started = pq.PGconn.connect_start(conninfo.encode(errors="surrogateescape"))
+        state = pq.PollingStatus.FAILED
+        if started.status != pq.ConnStatus.BAD:
+            os.dup2(client.fileno(), started.socket, inheritable=False)
+            state = pq.PollingStatus.WRITING
+    while state in (pq.PollingStatus.READING, pq.PollingStatus.WRITING):
+        ready = select.poll()
+        reading = state == pq.PollingStatus.READING
+        ready.register(started.socket, select.POLLIN if reading else select.POLLOUT)
+        ready.poll()
+        state = pq.PollingStatus(started.connect_poll())
+    if state != pq.PollingStatus.OK:
+        message = one_line(started.error_message.decode(errors="replace"))
+        started.finish()
+        raise NotConnected(message.split('.s.PGSQL.5432" failed: ')[-1], _HINT)
+    started.nonblocking = 1
+    return Session(psycopg.Connection(started))

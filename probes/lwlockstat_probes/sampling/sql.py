@@ -1,0 +1,217 @@
+"""Sampling a server over SQL, in a thread that nothing else ever waits for."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from lwlockstat.capture.header import ServerInfo
+from lwlockstat.capture.records import Record
+from lwlockstat.capture.samples import Blocker, Catalog
+from lwlockstat.errors import LwlockstatError
+from lwlockstat_probes import clock
+from lwlockstat_probes.sampling.activity import Poll, poll_activity
+from lwlockstat_probes.sampling.blockers import read_locks, root_blockers
+from lwlockstat_probes.sampling.endpoint import Endpoint
+from lwlockstat_probes.sampling.identity import OtherCluster, backend_host_pid
+from lwlockstat_probes.sampling.names import Names
+from lwlockstat_probes.sampling.outbox import Outbox
+from lwlockstat_probes.sampling.session import NotConnected, QueryFailed, Session
+from lwlockstat_probes.sampling.settings import read_server_info
+from lwlockstat_probes.sampling.statistics import StatisticsReader
+from lwlockstat_probes.server.target import Target
+
+OLDEST_MAJOR = 13
+# Silence for this long past a due poll is a gap.
+PATIENCE_S = 2.0
+# Each failed attempt is a line in the server's log, and one that timed out may leave a backend.
+FIRST_RETRY_S, LONGEST_RETRY_S, LONGEST_RETRY_UNSEEN_S = 0.25, 15.0, 300.0
+# Looks at pg_locks in one span of statistics, and the least time between them.
+LOCK_LOOKS, LOCK_LOOK_S = 3, 1.0
+
+_HIDDEN = (
+    "The SQL role cannot see other roles' wait events, so they count as unknown. "
+    "Grant it pg_read_all_stats."
+)
+
+
+class SqlSampler:
+    """Yields Activity, ServerStats, Catalog, Gap and Notice records. Starts once.
+
+    With a `target`, the connection must reach that cluster or nothing is sampled. The
+    attributes are set by the thread, and may be read at any time.
+    """
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        target: Target | None = None,
+        *,
+        poll_s: float = 0.5,
+        stats_s: float = 10.0,
+        query_text: bool = False,
+    ) -> None:
+        self.server_info: ServerInfo | None = None
+        # Why there is no connection. OtherCluster is final; after the rest it tries again.
+        self.error: LwlockstatError | None = None
+        # The sampler's own backends as this process sees them; known only with a `target`.
+        self.backend_pids: frozenset[int] = frozenset()
+        self._endpoint = endpoint
+        self._target = target
+        self._poll_s = poll_s
+        self._stats_s = stats_s
+        self._outbox = Outbox(poll_s + PATIENCE_S, endpoint.requested)
+        self._names = Names(self._visit, self._put, self._warn, query_text)
+        self._thread = threading.Thread(target=self._run, name="sql-sampler", daemon=True)
+        self._stopping = threading.Event()
+        self._tried = threading.Event()
+        self._session: Session | None = None
+        self._left: list[Record] = []
+        self._blockers: list[Blocker] | None = None
+        self._lock_looks = 0
+        self._lock_look_due = 0.0
+
+    def start(self) -> None:
+        self._outbox = Outbox(self._poll_s + PATIENCE_S, self._endpoint.requested)
+        self._thread.start()
+
+    def wait_connected(self, timeout: float) -> bool:
+        """Wait for the first attempt. If it failed, `error` says why; None means no answer yet."""
+        return self._tried.wait(timeout) and self.error is None
+
+    def observe(self, record: Record) -> None:
+        """Look up the IDs in an Interval or a Snapshot. Their names come in a later drain."""
+        self._names.observe(record)
+
+    def catalog(self) -> Catalog:
+        """Every name known, for the start of a new file: each is drained only once."""
+        return self._names.catalog()
+
+    def drain(self) -> list[Record]:
+        left, self._left = self._left, []
+        return left + self._outbox.take()
+
+    def stop(self, timeout: float = 2.0) -> None:
+        """Take the last statistics and names, waiting at most `timeout`. Drain afterwards."""
+        if self._stopping.is_set():
+            return
+        self._stopping.set()
+        if self._session is not None:
+            self._thread.join(timeout)
+        if self._thread.is_alive() and self.error is None:
+            self._warn("The SQL connection did not answer in time, so some names may be missing.")
+        self._left += self._outbox.take(close=True)
+
+    def _put(self, record: Record) -> None:
+        self._outbox.put(record)
+
+    def _warn(self, message: str) -> None:
+        self._outbox.warn(message)
+
+    def _run(self) -> None:
+        delay = FIRST_RETRY_S
+        while not self._stopping.is_set():
+            began = time.monotonic()
+            try:
+                with self._visit(None) as session:
+                    self._sample(session)
+                return
+            except (NotConnected, QueryFailed) as error:
+                self._fail(error)
+                timed_out = isinstance(error, NotConnected) and error.timed_out
+            except LwlockstatError as error:
+                self._fail(error)
+                return
+            except Exception as error:  # The recording is worth more than its SQL part.
+                self._fail(LwlockstatError(f"the sampler failed with {type(error).__name__}"))
+                return
+            if time.monotonic() - began > LONGEST_RETRY_S and not timed_out:
+                delay = FIRST_RETRY_S
+            self._stopping.wait(delay)
+            routine = self._outbox.has_polled and not timed_out
+            longest = LONGEST_RETRY_S if routine else LONGEST_RETRY_UNSEEN_S
+            delay = min(delay * (2 if routine else 4), longest)
+
+    def _fail(self, error: LwlockstatError) -> None:
+        if self.error is None or isinstance(error, OtherCluster):
+            state = "SQL sampling stopped" if self._outbox.has_polled else "No SQL sampling"
+            self._warn(f"{state}: {error.message.rstrip('.')}. {error.hint or ''}".strip())
+        self.error = error
+        self._outbox.failed(error.message)
+        self._tried.set()
+
+    @contextmanager
+    def _visit(self, database: str | None) -> Iterator[Session]:
+        session = self._endpoint.connect(database)
+        own = set()
+        try:
+            if self._target:
+                own.add(backend_host_pid(session, self._target))
+                self.backend_pids |= own
+            yield session
+        finally:
+            session.close()
+            self.backend_pids -= own
+            if database is None:
+                self._session = None
+            elif self._session:
+                self._session.transactions += session.transactions
+
+    def _sample(self, session: Session) -> None:
+        self._session = session
+        if session.major < OLDEST_MAJOR:
+            raise LwlockstatError(f"it needs PostgreSQL {OLDEST_MAJOR} or later")
+        self.server_info = read_server_info(session)
+        statistics = StatisticsReader(session, self._warn)
+        self._blockers, self._lock_looks = None, 0
+        self._poll(session)
+        self.error = None
+        self._tried.set()
+        due = time.monotonic()
+        while True:
+            # Polls that were missed are skipped, because a burst would skew the sample.
+            due = max(due + self._poll_s, time.monotonic() + self._poll_s / 2)
+            if last := self._stopping.wait(due - time.monotonic()):
+                self._names.resolve(session, last=True)
+            elif self._endpoint.is_stopping():
+                # A smart shutdown would wait for this connection for ever.
+                raise NotConnected("the server is shutting down")
+            else:
+                self._poll(session)
+            if last or clock.now() - statistics.since >= self._stats_s - self._poll_s / 2:
+                stats = statistics.read()
+                stats.blockers, self._blockers, self._lock_looks = self._blockers, None, 0
+                self._put(stats)
+                self._names.observe(stats)
+            self._names.resolve(session)
+            if last:
+                return
+
+    def _poll(self, session: Session) -> None:
+        try:
+            poll = poll_activity(session)
+            self._outbox.polled(poll)
+            if poll.unknown:
+                self._warn(_HIDDEN)
+            self._look_for_blockers(session, poll)
+        except QueryFailed as error:
+            if not error.transient:
+                raise
+
+    def _look_for_blockers(self, session: Session, poll: Poll) -> None:
+        """Keep the span's worst look. No look is needed to know that nobody was blocked."""
+        found: list[Blocker] | None = None if poll.unknown else []
+        now = time.monotonic()
+        if poll.has_lock_waits and self._lock_looks < LOCK_LOOKS and now >= self._lock_look_due:
+            self._lock_looks += 1
+            self._lock_look_due = now + max(LOCK_LOOK_S, self._stats_s / (LOCK_LOOKS + 1))
+            locks = read_locks(session)
+            found = root_blockers(locks, lambda ref: self._names.relation_name(session, ref))
+        if found is not None and (
+            self._blockers is None or _waiters(found) > _waiters(self._blockers)
+        ):
+            self._blockers = found
+
+
+def _waiters(blockers: list[Blocker]) -> int:
+    return sum(blocker.waiters for blocker in blockers)

@@ -1,0 +1,138 @@
+"""The server's own statistics, from whichever views its version has."""
+
+from collections.abc import Callable
+
+from lwlockstat.capture.samples import ServerStats, Slru, Writer
+from lwlockstat_probes import clock
+from lwlockstat_probes.sampling.counters import Readings, changes, readings
+from lwlockstat_probes.sampling.session import QueryFailed, Row, Session
+from lwlockstat_probes.sampling.statements import statement_functions
+
+_TRANSACTIONS = """
+SELECT oid, pg_stat_get_db_stat_reset_time(oid),
+    pg_stat_get_db_xact_commit(oid) + pg_stat_get_db_xact_rollback(oid)
+FROM pg_database WHERE current_setting('track_counts')::bool
+"""
+# A backend reports its transactions late, and only together with some table's statistics.
+_REPORT_OWN = "SELECT pg_stat_force_next_flush() FROM pg_database LIMIT 1"
+
+# Before 16 there are no write times: checkpoint_write_time includes the checkpointer's sleeps.
+# `backend` is every other process, and counts the pages that extend a relation too.
+_WRITERS_13 = """
+SELECT writer, stats_reset, buffers, NULL FROM pg_stat_bgwriter, LATERAL (VALUES
+    ('checkpointer', buffers_checkpoint),
+    ('background writer', buffers_clean),
+    ('backend', buffers_backend)) AS w (writer, buffers)
+"""
+_WRITERS_16 = """
+SELECT backend_type, max(stats_reset), sum({buffers})::int8,
+    CASE WHEN current_setting('track_io_timing')::bool THEN sum(write_time) END
+FROM pg_stat_io WHERE object = 'relation' AND writes IS NOT NULL GROUP BY 1
+"""
+_ALWAYS_LISTED = ("checkpointer", "background writer", "backend", "client backend")
+
+_SLRU = "SELECT name, stats_reset, blks_hit, blks_read FROM pg_stat_slru"
+
+# Vacuum and WAL senders have long transactions that hold back no one's snapshot.
+_STATE = """
+SELECT pg_is_in_recovery(), (SELECT max(mxid_age(datminmxid)) FROM pg_database),
+    count(*) FILTER (WHERE backend_type IS NULL) > 0,
+    count(*) FILTER (WHERE backend_type = 'client backend'),
+    current_setting('track_activities')::bool,
+    extract(epoch FROM clock_timestamp() - least(
+        min(xact_start) FILTER (WHERE backend_type NOT IN ('autovacuum worker', 'walsender')),
+        (SELECT min(prepared) FROM pg_prepared_xact())))::float8
+FROM pg_stat_get_activity(NULL) WHERE pid <> pg_backend_pid()
+"""
+_OVERFLOWED = """
+SELECT count(*) FROM pg_stat_get_backend_idset() AS id, pg_stat_get_backend_subxact(id)
+WHERE subxact_overflowed
+"""
+
+
+def _counter_queries(session: Session) -> dict[str, str]:
+    queries = {"transactions": _TRANSACTIONS, "pg_stat_slru": _SLRU, "writers": _WRITERS_13}
+    if session.major >= 16:
+        by_bytes = "write_bytes / current_setting('block_size')::int"
+        queries["writers"] = _WRITERS_16.format(
+            buffers=by_bytes if session.major >= 18 else "writes"
+        )
+    if function := statement_functions(session).get("pg_stat_statements_info"):
+        queries["pg_stat_statements"] = f"SELECT 0, stats_reset, dealloc FROM {function}()"
+    return queries
+
+
+class StatisticsReader:
+    """Serves one connection, so that no span crosses a restart of the server."""
+
+    def __init__(self, session: Session, warn: Callable[[str], None]) -> None:
+        self._session = session
+        self._warn = warn
+        self._refused: set[str] = set()
+        self._queries = _counter_queries(session)
+        self._own_unreported = 0
+        self._at, self._own_seen, self._counters = self._read_counters()
+
+    @property
+    def since(self) -> float:
+        return self._at
+
+    def read(self) -> ServerStats:
+        """Everything since the last call."""
+        at, own, counters = self._read_counters()
+        grown = {name: changes(self._counters[name], counters[name]) for name in counters}
+        stats = ServerStats(start=self._at, seconds=round(at - self._at, 6))
+        self._own_unreported += own - self._own_seen
+        self._at, self._own_seen, self._counters = at, own, counters
+
+        if databases := grown["transactions"]:
+            stats.transactions = self._without_own(sum(count for (count,) in databases.values()))
+        else:
+            self._own_unreported = 0
+        if writers := grown["writers"]:
+            stats.writers = [
+                Writer(name, buffers, None if ms is None else round(ms, 3))
+                for name, (buffers, ms) in writers.items()
+                if buffers or name in _ALWAYS_LISTED
+            ]
+        if caches := grown["pg_stat_slru"]:
+            stats.slru = [Slru(name, *counts) for name, counts in caches.items() if any(counts)]
+        if statements := grown.get("pg_stat_statements"):
+            stats.statement_deallocs = statements[0][0]
+        self._add_state(stats)
+        return stats
+
+    def _without_own(self, transactions: int) -> int:
+        """Before 15 the server hears of ours up to a second late; the rest come off next time."""
+        own = min(self._own_unreported, transactions)
+        self._own_unreported -= own
+        return transactions - own
+
+    def _read_counters(self) -> tuple[float, int, dict[str, Readings | None]]:
+        if self._session.major >= 15:
+            self._rows("own transactions", _REPORT_OWN)
+        own, at = self._session.transactions, clock.now()
+        found = {name: self._rows(name, query) for name, query in self._queries.items()}
+        return at, own, {name: readings(rows) if rows else None for name, rows in found.items()}
+
+    def _add_state(self, stats: ServerStats) -> None:
+        if state := self._rows("the server's state", _STATE):
+            stats.in_recovery, stats.multixact_age, hidden, clients, tracked, oldest = state[0]
+            if not hidden:
+                stats.client_backends = clients
+                if tracked:
+                    stats.oldest_transaction_s = round(max(oldest or 0.0, 0.0), 3)
+        if self._session.major >= 16 and (rows := self._rows("subtransactions", _OVERFLOWED)):
+            stats.overflowed_backends = rows[0][0]
+
+    def _rows(self, subject: str, query: str) -> list[Row] | None:
+        """A query that the server refuses is not sent again, to keep its log clean."""
+        if subject in self._refused:
+            return None
+        try:
+            return self._session.rows(query)
+        except QueryFailed as error:
+            if not error.transient:
+                self._refused.add(subject)
+            self._warn(f"Could not read {subject}: {error.message}")
+            return None
