@@ -1,0 +1,87 @@
+"""Fixtures for live tests, and the option that chooses their servers."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from lwlockstat_cli.cluster import Cluster
+from tests.support.extension import Backend
+from tests.support.servers import ALL_SERVERS, SYSTEM, cluster_with_extension
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--server",
+        action="append",
+        choices=[*ALL_SERVERS, "all"],
+        help="run live tests on this server instead of the system's; repeatable",
+    )
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    """Runs a test on the servers that its `servers` mark names, or else on the chosen ones.
+
+    A test marked `every_server` runs on all of them. Any but the system's server needs the
+    matrix, so those cases get the `matrix` mark.
+    """
+    if "server_name" not in metafunc.fixturenames:
+        return
+    chosen = metafunc.config.getoption("--server")
+    if chosen and "all" in chosen:
+        chosen = ALL_SERVERS
+    if mark := metafunc.definition.get_closest_marker("servers"):
+        names = [name for name in mark.args if not chosen or name in chosen]
+    elif metafunc.definition.get_closest_marker("every_server"):
+        names = chosen or ALL_SERVERS
+    else:
+        names = chosen or [SYSTEM]
+    metafunc.parametrize("server_name", [_case(name) for name in names], scope="session")
+
+
+def _case(name: str) -> object:
+    return pytest.param(name, marks=() if name == SYSTEM else pytest.mark.matrix)
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if item.get_closest_marker("live") and os.geteuid() != 0:
+        pytest.fail("live tests need root: run `make test`, or pytest under sudo", pytrace=False)
+
+
+@pytest.fixture(scope="session")
+def cluster(server_name: str) -> Iterator[Cluster]:
+    """Shared by all tests: leave it running, idle and with no lock held.
+
+    It has the test extension, pg_stat_statements, and pgbench's tables at scale 1.
+    """
+    preload = {"shared_preload_libraries": "pg_stat_statements"}
+    with cluster_with_extension(server_name, preload, scale=1) as shared:
+        shared.psql("CREATE EXTENSION pg_stat_statements")
+        yield shared
+
+
+@pytest.fixture
+def make_cluster(server_name: str) -> Iterator[Callable[..., Cluster]]:
+    """make_cluster(settings, scale=0, copy=None): a cluster that the test may hang or restart."""
+    with ExitStack() as clusters:
+        yield lambda *arguments, **options: clusters.enter_context(
+            cluster_with_extension(server_name, *arguments, **options)
+        )
+
+
+@pytest.fixture
+def connect() -> Iterator[Callable[..., Backend]]:
+    """connect(cluster): a Backend that is closed after the test."""
+    with ExitStack() as backends:
+        yield lambda *arguments: backends.enter_context(Backend(*arguments))

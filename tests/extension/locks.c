@@ -1,0 +1,169 @@
+/* The extension's own locks, and the way from a tranche's name to a lock. */
+#include "lwt.h"
+
+#include "access/relation.h"
+#include "storage/buf_internals.h"
+#include "storage/ipc.h"
+#include "storage/proc.h"
+#include "storage/shmem.h"
+
+PG_MODULE_MAGIC;
+
+#define LOCKS_PER_TRANCHE 256
+
+typedef struct Shared {
+	LWLockPadded dynamic[LOCKS_PER_TRANCHE];
+	LockVariable variable; /* always zero, so LWLockWaitForVar waits for the release */
+} Shared;
+
+static Shared *shared;
+static LWLockPadded *alpha, *beta;
+static shmem_startup_hook_type next_startup_hook;
+#if PG_VERSION_NUM >= 150000
+static shmem_request_hook_type next_request_hook;
+#endif
+
+static void request_memory(void)
+{
+#if PG_VERSION_NUM >= 150000
+	if (next_request_hook)
+		next_request_hook();
+#endif
+	RequestAddinShmemSpace(sizeof(Shared));
+	RequestNamedLWLockTranche("test_alpha", LOCKS_PER_TRANCHE);
+	RequestNamedLWLockTranche("test_beta", LOCKS_PER_TRANCHE);
+}
+
+/* Runs in the postmaster, at its start and after each crash. */
+static void initialize_memory(void)
+{
+	int tranche = LWLockNewTrancheId();
+	bool found;
+
+	if (next_startup_hook)
+		next_startup_hook();
+	alpha = GetNamedLWLockTranche("test_alpha");
+	beta = GetNamedLWLockTranche("test_beta");
+	shared = ShmemInitStruct("lwt", sizeof(Shared), &found);
+	memset(shared, 0, sizeof(Shared));
+	for (int i = 0; i < LOCKS_PER_TRANCHE; i++)
+		LWLockInitialize(&shared->dynamic[i].lock, tranche);
+}
+
+PGDLLEXPORT void _PG_init(void);
+
+void _PG_init(void)
+{
+	if (!process_shared_preload_libraries_in_progress)
+		elog(ERROR, "lwt must be in shared_preload_libraries");
+#if PG_VERSION_NUM >= 150000
+	next_request_hook = shmem_request_hook;
+	shmem_request_hook = request_memory;
+#else
+	request_memory();
+#endif
+	next_startup_hook = shmem_startup_hook;
+	shmem_startup_hook = initialize_memory;
+}
+
+static Choice choose_buffer(Oid relation_id, BlockNumber block)
+{
+	Relation relation = relation_open(relation_id, AccessShareLock);
+	Buffer buffer = ReadBuffer(relation, block);
+
+	relation_close(relation, NoLock);
+	if (BufferIsLocal(buffer))
+		elog(ERROR, "temporary relations have no content locks");
+	return (Choice){BufferDescriptorGetContentLock(GetBufferDescriptor(buffer - 1)), 1, buffer};
+}
+
+Choice choose_lock(FunctionCallInfo fcinfo)
+{
+	const struct {
+		const char *name;
+		LWLockPadded *first;
+		int count;
+	} tranches[] = {
+	    {"test_alpha", alpha, LOCKS_PER_TRANCHE},
+	    {"test_beta", beta, LOCKS_PER_TRANCHE},
+	    {"test_dynamic", shared->dynamic, LOCKS_PER_TRANCHE},
+	    {"ProcArray", (LWLockPadded *)ProcArrayLock, 1},
+	    {"WALWrite", (LWLockPadded *)WALWriteLock, 1},
+	    {"XidGen", (LWLockPadded *)XidGenLock, 1},
+	    {"LockManager", MainLWLockArray + LOCK_MANAGER_LWLOCK_OFFSET, NUM_LOCK_PARTITIONS},
+	    {"BufferMapping", MainLWLockArray + BUFFER_MAPPING_LWLOCK_OFFSET,
+	     NUM_BUFFER_PARTITIONS},
+	};
+	const char *name = text_to_cstring(PG_GETARG_TEXT_PP(0));
+	int instance = PG_GETARG_INT32(1);
+
+	if (instance >= 0 && strcmp(name, "BufferContent") == 0)
+		return choose_buffer(PG_GETARG_OID(2), instance);
+	if (strcmp(name, "test_dynamic") == 0)
+		LWLockRegisterTranche(shared->dynamic[0].lock.tranche, "test_dynamic");
+	for (size_t i = 0; i < lengthof(tranches); i++) {
+		int remaining = tranches[i].count - instance;
+
+		if (strcmp(name, tranches[i].name) == 0 && instance >= 0 && remaining > 0)
+			return (Choice){&tranches[i].first[instance].lock, remaining,
+			                InvalidBuffer};
+	}
+	elog(ERROR, "there is no lock %d in tranche \"%s\"", instance, name);
+}
+
+void finish_choice(Choice *choice)
+{
+	if (choice->buffer != InvalidBuffer)
+		ReleaseBuffer(choice->buffer);
+}
+
+LWLock *neighbour(const Choice *choice, int distance)
+{
+	if (distance >= choice->locks_from_here)
+		elog(ERROR, "the tranche has too few locks");
+	return (LWLock *)((char *)choice->lock + distance * (int)sizeof(LWLockPadded));
+}
+
+LockVariable *lock_variable(void)
+{
+	return &shared->variable;
+}
+
+int count_waiters(const LWLock *lock)
+{
+	int waiters = 0;
+
+	for (uint32 i = 0; i < ProcGlobal->allProcCount; i++) {
+		volatile PGPROC *process = &ProcGlobal->allProcs[i];
+
+		waiters += process->wait_event_info == (PG_WAIT_LWLOCK | lock->tranche);
+	}
+	return waiters;
+}
+
+PG_FUNCTION_INFO_V1(lwt_address);
+Datum lwt_address(PG_FUNCTION_ARGS)
+{
+	Choice choice = choose_lock(fcinfo);
+
+	finish_choice(&choice);
+	PG_RETURN_INT64((int64)choice.lock);
+}
+
+PG_FUNCTION_INFO_V1(lwt_tranche_id);
+Datum lwt_tranche_id(PG_FUNCTION_ARGS)
+{
+	Choice choice = choose_lock(fcinfo);
+
+	finish_choice(&choice);
+	PG_RETURN_INT32(choice.lock->tranche);
+}
+
+PG_FUNCTION_INFO_V1(lwt_waiters);
+Datum lwt_waiters(PG_FUNCTION_ARGS)
+{
+	Choice choice = choose_lock(fcinfo);
+
+	finish_choice(&choice);
+	PG_RETURN_INT32(count_waiters(choice.lock));
+}

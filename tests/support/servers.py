@@ -1,0 +1,70 @@
+"""The servers, roots and binaries that tests run against.
+
+`scripts/build-matrix.sh` builds all but the system's server. A missing one fails the test.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from lwlockstat_cli.cluster import Cluster, Installation, ServerCopy, Setting, find_installation
+from tests.support.extension import install_extension
+
+CACHE = Path(os.environ.get("LWLOCKSTAT_CACHE", "/var/cache/lwlockstat"))
+
+SYSTEM = "system"
+WITHOUT_USDT = ("conda-13", "conda-14", "conda-16", "conda-17", "conda-18", "conda-17-stripped")
+WITH_USDT = ("debian-13", SYSTEM, "debian-17", "debian-18")
+PATCHED = ("patched-15", "patched-18")
+ALL_SERVERS = (*WITHOUT_USDT, *WITH_USDT, *PATCHED)
+
+# Nothing runs unasked, so that the extension's locks and the test's load are all there is.
+TEST_SETTINGS: dict[str, Setting] = {
+    "autovacuum": False,
+    "fsync": False,
+    "jit": False,
+    "shared_buffers": "64MB",
+}
+
+
+def built(component: str) -> Path:
+    """The directory of a matrix component, such as `roots/sid` or `kernels/6.1`."""
+    if not (CACHE / f"{component}.built").exists():
+        raise FileNotFoundError(f"run `sudo scripts/build-matrix.sh {component}` first")
+    return CACHE / component
+
+
+def arm64_postgres() -> Path:
+    return built("binaries/arm64") / "postgres"
+
+
+@cache
+def installation(server: str = SYSTEM) -> Installation:
+    return find_installation(None if server == SYSTEM else built(f"servers/{server}") / "bin")
+
+
+@contextmanager
+def cluster_with_extension(
+    server: str = SYSTEM,
+    settings: Mapping[str, Setting] | None = None,
+    *,
+    copy: ServerCopy | None = None,
+    scale: int = 0,
+) -> Iterator[Cluster]:
+    """A running cluster with the test extension, and pgbench's tables if given a scale.
+
+    It has a binary of its own, unless it is given another such cluster's `copy`.
+    """
+    settings = TEST_SETTINGS | dict(settings or {})
+    libraries = settings.get("shared_preload_libraries")
+    settings["shared_preload_libraries"] = f"lwt,{libraries}" if libraries else "lwt"
+    with Cluster(settings, bindir=installation(server).bindir, copy=copy, start=False) as cluster:
+        if copy is None:
+            install_extension(cluster.copy)
+        cluster.start()
+        cluster.psql("CREATE EXTENSION lwt")
+        if scale:
+            cluster.pgbench("--initialize", "--quiet", f"--scale={scale}")
+        yield cluster
