@@ -20,9 +20,13 @@ class LoadSlice(Line, tag="load_slice"):
     seconds: float
     transactions: float
     latency_ms: float | None = None
+    # The figures come from a sample of the transactions.
+    estimated: bool = False
 
 
 class Latencies(Line, tag="latencies"):
     """Transactions by latency in microseconds, which keeps three significant digits."""
 
     counts: dict[int, int]
+    # Only some of the transactions were logged.
+    sampled: bool = False

@@ -1,0 +1,96 @@
+"""Numbers as people and spreadsheets spell them."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+_MISSING = frozenset(
+    ["", "-", "\u2013", "\u2014", "na", "n/a", "#n/a", "nan", "none", "null", "\\n"]
+)
+# Marks that only ever group digits.
+_SPACING = re.compile(r"(?<=\d)[ '\u2019_](?=\d{3}(?!\d))", re.ASCII)
+_LARGEST = 2.0**64
+
+
+def _spelling(point: str, group: str) -> re.Pattern[str]:
+    point, group = re.escape(point), re.escape(group)
+    # The second form of grouping is India's.
+    whole = rf"\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}}"
+    digits = rf"(?:(?:{whole})(?:{point}\d*)?|{point}\d+)"
+    return re.compile(rf"[-+]?{digits}(?:e[-+]?\d{{1,3}})?", re.ASCII | re.IGNORECASE)
+
+
+_GROUP_MARK = {".": ",", ",": "."}
+_SPELLINGS = {point: _spelling(point, group) for point, group in _GROUP_MARK.items()}
+
+
+class CellError(ValueError):
+    """What is wrong with a cell. The reader adds the file, the line and the value."""
+
+    def __init__(self, problem: str, hint: str | None = None) -> None:
+        super().__init__(problem)
+        self.problem = problem
+        self.hint = hint
+
+
+def tidy(text: str) -> str:
+    """The text without odd spaces, full-width forms and invisible characters."""
+    if not text.isascii():
+        text = re.sub("[\u200b-\u200f\u2060]", "", unicodedata.normalize("NFKC", text))
+    return text.strip()
+
+
+def is_missing(text: str) -> bool:
+    return tidy(text).lower() in _MISSING
+
+
+def _readings(text: str, whole: bool) -> dict[str, float]:
+    """The number's value under each decimal mark with which it makes sense."""
+    text = _SPACING.sub("", tidy(text).replace("\u2212", "-"))
+    readings: dict[str, float] = {}
+    for point, spelling in _SPELLINGS.items():
+        if len(text) <= 64 and spelling.fullmatch(text):
+            plain = text.replace(_GROUP_MARK[point], "").replace(point, ".")
+            value = int(plain) if plain.isdigit() else float(plain)
+            if abs(value) < _LARGEST and (not whole or value == int(value)):
+                readings[point] = int(value) if whole else value
+    return readings
+
+
+def decimal_mark(cells: Iterable[tuple[str, bool]]) -> str | None:
+    """The mark that most of a table's unambiguous numbers use. Each comes with "is a count"."""
+    votes = {".": 0, ",": 0}
+    for text, whole in cells:
+        if len(readings := _readings(text, whole)) == 1:
+            votes[next(iter(readings))] += 1
+    return None if votes["."] == votes[","] else max(votes, key=votes.__getitem__)
+
+
+def parse_number(text: str, mark: str | None = None, *, whole: bool = False) -> float:
+    """The value of a number that is not negative, given the table's decimal mark if known."""
+    readings = _readings(text, whole)
+    if not readings:
+        raise CellError("is not a whole number" if whole else "is not a number")
+    values = sorted(set(readings.values()))
+    if len(values) == 1:
+        value = values[0]
+    elif mark:
+        value = readings[mark]
+    else:
+        small, large = sorted(values, key=abs)
+        raise CellError(
+            f"could mean {small:g} or {large:.0f}",
+            f"Write it as {large:.0f} or as {small:.4f}, which settles the whole file.",
+        )
+    if value < 0:
+        raise CellError("is negative")
+    return value
+
+
+def parse_count(text: str) -> int:
+    """A count in a program's output, where a mark before three digits can only group them."""
+    if text.isascii() and text.isdigit() and len(text) < 20:
+        return int(text)
+    if re.fullmatch(r"[1-9]\d{0,2}[.,]000", text):
+        text = text.replace(".", "").replace(",", "")
+    return int(parse_number(text, whole=True))

@@ -1,0 +1,150 @@
+"""pgbench's per-transaction and aggregate logs, of which each thread writes one."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from pathlib import Path
+
+from lwlockstat.capture.load import Latencies, LoadSlice
+from lwlockstat.capture.records import Notice, Record
+from lwlockstat.errors import LwlockstatError
+from lwlockstat.readers.input_file import InputFile, imported_header, quoted
+
+# client, transaction, microseconds or why there are none, script, end in seconds and microseconds
+_TRANSACTION = re.compile(
+    r"\s*(\d{1,9})\s+(\d{1,18})\s+(\d{1,15}|skipped|failed|serialization|deadlock|other)"
+    r"\s+\d{1,3}\s+(\d{9,10})\s+(\d{1,6})(?:\s+-?\d+){0,2}\s*",
+    re.IGNORECASE | re.ASCII,
+)
+# start, transactions, and the sum, sum of squares, minimum and maximum of their microseconds
+_AGGREGATE = re.compile(r"\s*(\d{9,10})\s+(\d{1,18})\s+(\d{1,20})(?:\s+-?\d+){3,12}\s*", re.ASCII)
+_THREAD_FILE = re.compile(r"(.+?\.\d+)(?:\.\d{1,4})?(?:\.(?:gz|bz2|xz|zst))?")
+_TITLE_LINES = 10
+# Seconds without a transaction are shown as such up to this many; more is a break between runs.
+_LONGEST_STALL_S = 600
+
+
+def recognises(file: InputFile) -> bool:
+    lines = file.head[: _TITLE_LINES + 1]
+    return any(_TRANSACTION.fullmatch(line) or _AGGREGATE.fullmatch(line) for line in lines)
+
+
+def run_of(name: str) -> str:
+    """What the files of one run have in common: they are PREFIX.PID and PREFIX.PID.THREAD."""
+    path = Path(name)
+    match = _THREAD_FILE.fullmatch(path.name)
+    return str(path.with_name(match[1])) if match else name
+
+
+def three_digits(microseconds: int) -> int:
+    """The key under which `Latencies` counts a transaction."""
+    return microseconds if microseconds < 1000 else round(microseconds, 3 - len(str(microseconds)))
+
+
+class _Log:
+    def __init__(self) -> None:
+        self.latencies: Counter[int] = Counter()
+        # By start: transactions, those of them that were logged, and their microseconds.
+        self.slices: defaultdict[int, list[int]] = defaultdict(lambda: [0, 0, 0])
+        self.aggregated = self.sampled = False
+        self.unfinished = 0
+        self.notices: list[str] = []
+
+    def add(self, file: InputFile) -> None:
+        first = next(
+            (line for line in file.head if _TRANSACTION.fullmatch(line) or _AGGREGATE.match(line)),
+            "",
+        )
+        aggregated = bool(_AGGREGATE.fullmatch(first)) if first else self.aggregated
+        if self.slices and aggregated != self.aggregated:
+            raise LwlockstatError(
+                f"{file.name}: aggregate and per-transaction logs are named as one pgbench run",
+                "Report them one at a time.",
+            )
+        self.aggregated = aggregated
+        if aggregated:
+            for match in self._matches(file, _AGGREGATE):
+                self._count(int(match[1]), int(match[2]), int(match[2]), int(match[3]))
+        else:
+            self._add_transactions(file)
+
+    def _matches(self, file: InputFile, pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
+        begun = False
+        for number, line in file.lines():
+            if file.unterminated and line.strip() and not pattern.fullmatch(line):
+                self.notices.append(f"{file.name}, line {number}: the line is cut, and is left out")
+            elif match := pattern.fullmatch(line):
+                begun = True
+                yield match
+            elif (
+                line.strip() and not line.startswith("#") and (begun or line.lstrip()[0].isdigit())
+            ):
+                raise file.error(number, f"{quoted(line)} is not a line of this pgbench log")
+
+    def _add_transactions(self, file: InputFile) -> None:
+        latest: dict[str, int] = {}
+        for match in self._matches(file, _TRANSACTION):
+            client, serial, time, second, _ = match.groups()
+            # Each client numbers its transactions, so a sample shows how many it stands for.
+            stands_for = max(int(serial) - latest.get(client, int(serial)), 1)
+            latest[client] = int(serial)
+            if not time.isdigit():
+                self.unfinished += 1
+                continue
+            self.sampled |= stands_for > 1
+            self.latencies[three_digits(int(time))] += 1
+            self._count(int(second), stands_for, 1, int(time))
+
+    def _count(self, start: int, transactions: int, logged: int, microseconds: int) -> None:
+        totals = self.slices[start]
+        totals[0] += transactions
+        totals[1] += logged
+        totals[2] += microseconds
+
+    def _timeline(self) -> Iterator[LoadSlice]:
+        starts = sorted(self.slices)
+        if not self.aggregated:
+            # The first and last seconds are partial, and would look like drops in throughput.
+            stalls = (range(a + 1, b) for a, b in pairwise(starts) if b - a <= _LONGEST_STALL_S)
+            starts = sorted([*starts[1:-1], *(second for stall in stalls for second in stall)])
+            seconds = 1
+        elif len(starts) > 1:
+            seconds = min(b - a for a, b in pairwise(starts))
+        else:
+            self.notices.append("an aggregate log of one interval does not tell its length")
+            return
+        for start in starts:
+            transactions, logged, microseconds = self.slices[start]
+            latency_ms = microseconds / logged / 1000 if logged else None
+            yield LoadSlice(start, seconds, transactions, latency_ms, estimated=self.sampled)
+
+    def records(self) -> Iterator[Record]:
+        yield from self._timeline()
+        if self.latencies:
+            yield Latencies(dict(sorted(self.latencies.items())), sampled=self.sampled)
+        if self.unfinished:
+            yield Notice(None, f"{self.unfinished} failed or skipped transactions have no latency")
+        yield from (Notice(None, message) for message in self.notices)
+
+
+def read_together(files: Iterable[InputFile]) -> Iterator[Record]:
+    """One run's logs, summed over its threads."""
+    log = _Log()
+    for file in files:
+        log.add(file)
+    yield imported_header("pgbench log")
+    yield from log.records()
+
+
+def read(file: InputFile) -> Iterator[Record]:
+    return read_together([file])
+
+
+def parse_logs(paths: Iterable[Path]) -> list[Record]:
+    """The LoadSlice, Latencies and Notice records for one run's log files."""
+    log = _Log()
+    for path in paths:
+        with path.open("rb") as stream:
+            log.add(InputFile(str(path), stream))
+    return list(log.records())

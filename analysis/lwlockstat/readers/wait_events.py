@@ -1,0 +1,72 @@
+"""The spelling of wait events and their types."""
+
+from lwlockstat.readers.lock_names import former_names
+
+_TYPES = """
+    Activity Buffer BufferPin Client Extension InjectionPoint IO IPC Lock LWLock Timeout
+"""
+# Only used to restore the case of names that lost it, so an event that is missing does no harm.
+_LWLOCKS = """
+    AddinShmemInit AutoFile Autovacuum AutovacuumSchedule BackgroundWorker BtreeVacuum
+    BufferContent BufferMapping CheckpointerComm CommitTs CommitTsBuffer CommitTsSLRU
+    ControlFile DynamicSharedMemoryControl LWLock LockFastPath LockManager LogicalRepWorker
+    MultiXactGen MultiXactMemberBuffer MultiXactMemberSLRU MultiXactOffsetBuffer
+    MultiXactOffsetSLRU MultiXactTruncation NotifyBuffer NotifyQueue NotifyQueueTail NotifySLRU
+    OidGen OldSnapshotTimeMap ParallelAppend ParallelHashJoin ParallelQueryDSA PerSessionDSA
+    PerSessionRecordType PerSessionRecordTypmod PerXactPredicateList PgStatsDSA PgStatsData
+    PgStatsHash PredicateLockManager ProcArray RelCacheInit RelationMapping ReplicationOrigin
+    ReplicationOriginState ReplicationSlotAllocation ReplicationSlotControl ReplicationSlotIO
+    SInvalRead SInvalWrite SerialBuffer SerialSLRU SerializableFinishedList
+    SerializablePredicateList SerializableXactHash SharedTidBitmap SharedTupleStore ShmemIndex
+    SubtransBuffer SubtransSLRU SyncRep SyncScan TablespaceCreate TwoPhaseState WALBufMapping
+    WALInsert WALWrite WrapLimitsVacuum XactBuffer XactSLRU XactTruncation XidGen
+"""
+_OTHER_EVENTS = """
+    Activity AppendReady ArchiveCleanupCommand ArchiveCommand ArchiverMain AutoVacuumMain
+    BackendTermination BackupWaitWalArchive BaseBackupRead BaseBackupSync BaseBackupThrottle
+    BaseBackupWrite BgWorkerShutdown BgWorkerStartup BgWriterHibernate BgWriterMain BtreePage
+    BufFileRead BufFileTruncate BufFileWrite BufferIO BufferPin CheckpointDone CheckpointStart
+    CheckpointWriteDelay CheckpointerMain Client ClientRead ClientWrite CopyFileRead
+    CopyFileWrite DSMFillZeroWrite DataFileExtend DataFileFlush DataFileImmediateSync
+    DataFilePrefetch DataFileRead DataFileSync DataFileTruncate DataFileWrite ExecuteGather
+    Extension GSSOpenServer IO IPC LibPQWalReceiverConnect LibPQWalReceiverReceive
+    LogicalApplyMain LogicalLauncherMain LogicalSyncData LogicalSyncStateChange
+    MessageQueueInternal MessageQueuePutMessage MessageQueueReceive MessageQueueSend
+    ParallelBitmapScan ParallelCreateIndexScan ParallelFinish PgSleep ProcArrayGroupUpdate
+    ProcSignalBarrier Promote RecoveryApplyDelay RecoveryConflictSnapshot
+    RecoveryConflictTablespace RecoveryEndCommand RecoveryPause RecoveryRetrieveRetryInterval
+    RecoveryWalStream RegisterSyncRequest RelationMapRead RelationMapSync RelationMapWrite
+    ReplicationOriginDrop RestoreCommand SLRUFlushSync SLRURead SLRUSync SLRUWrite SSLOpenServer
+    SafeSnapshot SyncRep SysLoggerMain Timeout VacuumDelay VacuumTruncate VersionFileSync
+    VersionFileWrite WALBootstrapSync WALBootstrapWrite WALCopyRead WALCopySync WALCopyWrite
+    WALInitSync WALInitWrite WALRead WALSenderTimelineHistoryRead WALSync WALSyncMethodAssign
+    WALWrite WalReceiverExit WalReceiverMain WalReceiverWaitStart WalSenderMain
+    WalSenderWaitForWAL WalSenderWriteData WalWriterMain XactGroupUpdate
+"""
+
+# 9.6 had a type for individual locks and another for tranches.
+_TYPE_BY_KEY = {name.lower(): name for name in _TYPES.split()} | {
+    "lwlocknamed": "LWLock",
+    "lwlocktranche": "LWLock",
+}
+_LWLOCK_BY_KEY = {
+    name.lower(): name
+    for name in [*(f"{n}Lock" for n in _LWLOCKS.split()), *_LWLOCKS.split(), *former_names()]
+}
+_EVENT_BY_KEY = {name.lower(): name for name in _OTHER_EVENTS.split()}
+
+
+def known_type(text: str) -> str | None:
+    """Today's name for a wait event type, or None if the text is not one."""
+    return _TYPE_BY_KEY.get(text.lower())
+
+
+def event_spelling(event_type: str, event: str) -> str:
+    """The server's spelling of an event whose letter case was changed on the way."""
+    if event_type == "Lock":
+        return event.lower()
+    # In mixed case it is as printed: 17 changed the case of some, as in WalSync.
+    if event.isupper() or event.islower() or event.istitle():
+        names = _LWLOCK_BY_KEY if event_type == "LWLock" else _EVENT_BY_KEY
+        return names.get(event.lower(), event)
+    return event
