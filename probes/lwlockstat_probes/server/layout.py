@@ -2,6 +2,12 @@
 
 from dataclasses import dataclass
 
+from lwlockstat_probes.binary.statics import ProcFields
+
+# sizeof(LWLockPadded) and sizeof(BufferDescPadded).
+LOCK_STRIDE = 128
+BUFFER_STRIDE = 64
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -31,3 +37,12 @@ class Layout:
     lock_manager_locks: int | None = None
     # The most processes that this cluster can have at once.
     max_processes: int | None = None
+    # MyProc, and ProcGlobal->allProcs, whose first max_processes entries belong to processes.
+    proc_pointer: int | None = None
+    procs: int | None = None
+    proc_fields: ProcFields | None = None
+    # MainLWLockArray itself, which starts with the individual locks, in the order of their IDs.
+    main_locks: int | None = None
+    individual_locks: int | None = None
+    # The first lock and the number of locks of each partitioned tranche.
+    partitions: tuple[tuple[int, int], ...] = ()

@@ -1,0 +1,106 @@
+"""Names of tranches, wait events and backend types, as the server's own functions give them."""
+
+import time
+from collections.abc import Callable, Iterator
+
+from lwlockstat_probes.binary.interpreter import Interpreter, Substitute
+from lwlockstat_probes.binary.interpreter_core import EvaluationError, Processor
+from lwlockstat_probes.server.memory import ProcessMemory
+
+LWLOCK_CLASS = 1
+# What the server calls a tranche in a process that has not registered it.
+UNREGISTERED = "extension"
+
+_MOST_BACKEND_TYPES = 64
+# Asking every process costs about 0.1 ms each, so a tranche that nobody names is asked for rarely.
+_SEARCH_PAUSE_S = 10.0
+# Custom wait events are looked up under a lock, which a reader from outside can do without.
+_NO_LOCKING: dict[str, Substitute] = {"LWLockAcquire": lambda _: 1, "LWLockRelease": lambda _: 0}
+
+
+class Names:
+    def __init__(
+        self, interpreter: Interpreter, postmaster: ProcessMemory, children: Callable[[], list[int]]
+    ) -> None:
+        self._interpreter = interpreter
+        self._postmaster = postmaster
+        self._children = children
+        self._inherited: dict[int, str | None] = {}
+        self._registered: dict[int, str] = {}
+        self._next_search: dict[int, float] = {}
+        self._events: dict[int, tuple[str, str]] = {}
+        self._types: dict[int, str] = {}
+
+    def lock(self, tranche: int, pid: int | None = None) -> str:
+        """`pid` used the tranche, and may know a name that was registered only at run time."""
+        if tranche not in self._inherited:
+            self._inherited[tranche] = self._tranche_in(self._postmaster, tranche)
+        inherited = self._inherited[tranche]
+        if inherited != UNREGISTERED:
+            return inherited or f"tranche {tranche}"
+        for candidate in self._who_may_know(tranche, pid):
+            name = self._tranche_in(ProcessMemory(candidate), tranche)
+            if name and name != UNREGISTERED:
+                self._registered[tranche] = name
+                break
+        return self._registered.get(tranche, UNREGISTERED)
+
+    def _who_may_know(self, tranche: int, pid: int | None) -> Iterator[int]:
+        # A known name is asked for again, because a crash restart hands out the IDs afresh.
+        if pid is not None:
+            yield pid
+        now = time.monotonic()
+        if tranche not in self._registered and now >= self._next_search.get(tranche, now):
+            self._next_search[tranche] = now + _SEARCH_PAUSE_S
+            yield from reversed(self._children())
+
+    def _tranche_in(self, process: ProcessMemory, tranche: int) -> str | None:
+        return self._evaluate(process, "GetLWLockIdentifier", LWLOCK_CLASS << 24, tranche)
+
+    def wait_event(self, info: int) -> tuple[str, str]:
+        """wait_event_type and wait_event; both empty for a process that is not waiting."""
+        if info == 0:
+            return "", ""
+        if info >> 24 == LWLOCK_CLASS:
+            return "LWLock", self.lock(info & 0xFFFF)
+        if info not in self._events:
+            kind = self._evaluate(self._postmaster, "pgstat_get_wait_event_type", info)
+            event = self._evaluate(self._postmaster, "pgstat_get_wait_event", info)
+            if not kind or not event:
+                return kind or f"class {info >> 24}", f"event {info & 0xFFFF}"
+            self._events[info] = kind, event
+        return self._events[info]
+
+    def backend_type(self, number: int) -> str:
+        if number not in self._types:
+            name = self._evaluate(self._postmaster, "GetBackendTypeDesc", number)
+            self._types[number] = name or f"type {number}"
+        return self._types[number]
+
+    def backend_type_number(self, name: str) -> int | None:
+        return next((n for n in range(_MOST_BACKEND_TYPES) if self.backend_type(n) == name), None)
+
+    def _evaluate(self, process: ProcessMemory, function: str, *arguments: int) -> str | None:
+        try:
+            run = self._interpreter.call(
+                function,
+                *arguments,
+                read=process.read,
+                substitutes=_NO_LOCKING,
+                library=_gettext if function == "GetBackendTypeDesc" else _compare_keys,
+            )
+        except EvaluationError:
+            return None
+        return process.text(run.result)
+
+
+def _compare_keys(call: Processor) -> int:
+    """memcmp, as the hash table of custom wait events calls it on their 4-byte IDs."""
+    if call.argument(2) != 4:
+        raise EvaluationError("an unexpected call into a library")
+    return call.load(call.argument(0), 4) != call.load(call.argument(1), 4)
+
+
+def _gettext(call: Processor) -> int:
+    """Leaves a message in English. The compiler turns gettext(text) into dcgettext(0, text, _)."""
+    return call.argument(0) or call.argument(1)

@@ -1,0 +1,134 @@
+"""What /proc says about a process. Any process can vanish between two reads."""
+
+import os
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+
+_PID_FILE_LIMIT = 8192
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    name: str
+    # The kernel's letter: R running, S sleeping, D in uninterruptible I/O, T stopped, Z dead.
+    state: str
+    parent: int
+    # In clock ticks since boot. With the PID, it identifies a process for good.
+    started: int
+
+    @property
+    def alive(self) -> bool:
+        return self.state not in "ZX"
+
+
+@dataclass(frozen=True, slots=True)
+class PidFile:
+    """The parts of postmaster.pid that we use. The PID is in the server's own namespace."""
+
+    pid: int
+    port: int | None
+    socket_directory: str | None
+
+
+def read_text(pid: int | str, name: str) -> str:
+    """A file under /proc/PID; empty if the process is gone or not ours to read."""
+    try:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
+            return os.fsdecode(file.readall())
+    except OSError:
+        return ""
+
+
+def all_pids() -> list[int]:
+    try:
+        return [int(name) for name in os.listdir("/proc") if name.isdigit()]  # noqa: PTH208
+    except OSError:
+        return []
+
+
+def status_of(pid: int) -> Status | None:
+    # The name is the process's own choice, and may hold spaces and parentheses.
+    head, _, tail = read_text(pid, "stat").rpartition(") ")
+    fields = tail.split()
+    if len(fields) < 20:
+        return None
+    return Status(head.partition("(")[2], fields[0], int(fields[1]), int(fields[19]))
+
+
+def status_field(pid: int | str, name: str) -> list[str]:
+    for line in read_text(pid, "status").split("\n"):
+        if line.startswith(name + ":"):
+            return line.split()[1:]
+    return []
+
+
+def inner_pid(pid: int) -> int:
+    """The PID that the process sees for itself, which is the one in pg_stat_activity."""
+    return int((status_field(pid, "NSpid") or [str(pid)])[-1])
+
+
+def children_of(pid: int) -> list[int]:
+    if not Path("/proc/thread-self/children").exists():
+        return [each for each in all_pids() if (s := status_of(each)) and s.parent == pid]
+    # The kernel can skip a child when its sibling exits during the read, so read twice.
+    listed = " ".join(read_text(pid, f"task/{pid}/children") for _ in range(2))
+    return sorted(set(map(int, listed.split())))
+
+
+def file_id(path: str | Path) -> tuple[int, int] | None:
+    try:
+        found = Path(path).stat()
+    except (OSError, ValueError):
+        return None
+    return found.st_dev, found.st_ino
+
+
+def binary_id(pid: int) -> tuple[int, int, int] | None:
+    """Equal for processes that one uprobe would trap.
+
+    Containers started from one image share the inode under their overlay mounts, but each mount
+    has a device number of its own and may set the inode number's high bits.
+    """
+    try:
+        found = os.stat(f"/proc/{pid}/exe")  # noqa: PTH116
+    except OSError:
+        return None
+    return found.st_ino & 0xFFFFFFFF, found.st_size, found.st_mtime_ns
+
+
+def working_directory(pid: int) -> str | None:
+    """As the process itself would spell it, also in a chroot."""
+    try:
+        directory, root = (Path(f"/proc/{pid}/{link}").readlink() for link in ("cwd", "root"))
+    except OSError:
+        return None
+    return str("/" / directory.relative_to(root) if directory.is_relative_to(root) else directory)
+
+
+def read_pid_file(pid: int) -> PidFile | None:
+    """The postmaster.pid in a process's working directory. Raises PermissionError.
+
+    The server's owner controls that file, so it is opened only once it has proved to be a
+    regular file, and not a link, a FIFO or a device.
+    """
+    try:
+        handle = os.open(f"/proc/{pid}/cwd/postmaster.pid", os.O_PATH | os.O_NOFOLLOW)
+        try:
+            if not stat.S_ISREG(os.fstat(handle).st_mode):
+                return None
+            reader = os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK)
+            with open(reader, "rb", buffering=0) as file:
+                lines = os.fsdecode(file.read(_PID_FILE_LIMIT) or b"").split("\n") + [""] * 4
+        finally:
+            os.close(handle)
+    except PermissionError:
+        raise
+    except OSError:
+        return None
+    owner = _number(lines[0])
+    return PidFile(owner, _number(lines[3]), lines[4] or None) if owner else None
+
+
+def _number(text: str) -> int | None:
+    return int(text) if text.isascii() and text.isdigit() and len(text) <= 10 else None

@@ -1,0 +1,198 @@
+"""A running server, as seen from outside through its binary and its memory."""
+
+import struct
+import time
+from dataclasses import dataclass
+
+from lwlockstat.capture.header import ServerInfo
+from lwlockstat.errors import LwlockstatError
+from lwlockstat_probes.binary.elf import ElfImage
+from lwlockstat_probes.binary.interpreter import Interpreter
+from lwlockstat_probes.binary.statics import HELD_LOCK_SIZE
+from lwlockstat_probes.server import procfs
+from lwlockstat_probes.server.discover import PRIVILEGE_HINT
+from lwlockstat_probes.server.instances import instance_name
+from lwlockstat_probes.server.memory import ProcessMemory
+from lwlockstat_probes.server.names import Names
+from lwlockstat_probes.server.settings import Settings
+from lwlockstat_probes.server.survey import MOST_HELD_LOCKS, Survey, missing_from
+from lwlockstat_probes.server.target import Target
+
+_AT_ENTRY = 9
+_HELD_LOCK = struct.Struct("<QI4x")
+_MOST_WITNESSES = 8
+_STARTUP_PATIENCE_S = 2.0
+# BackgroundWorker starts with bgw_name and bgw_type.
+_WORKER_NAME_LENGTH = 96
+
+
+@dataclass(frozen=True, slots=True)
+class ProcessState:
+    # 0 when not waiting, and also where the Layout has no wait event.
+    wait_event_info: int
+    # Address, tranche and mode (0 exclusive, 1 shared) of each lock, oldest first.
+    held: list[tuple[int, int, int]]
+    backend_type: int
+    query_id: int | None
+    # The kernel's letter, as in ps.
+    kernel_state: str
+
+
+class Server:
+    """Belongs to one postmaster. Construction raises LwlockstatError if it cannot be read."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._postmaster = ProcessMemory(target.postmaster_pid)
+        self._status = procfs.status_of(target.postmaster_pid)
+        entry = self._entry_point()
+        self._postmaster.require_access(entry)
+        self.image = ElfImage(target.executable)
+        if "LWLockAcquire" not in self.image.symbols:
+            raise LwlockstatError(
+                f"the program with {target} does not export PostgreSQL's functions",
+                "Only PostgreSQL, and servers derived from it, can be traced.",
+            )
+        header = self.image.read(self.image.segments[0].address, 32)
+        self.load_bias = entry - int.from_bytes(header[24:], "little")
+
+        self._interpreter = Interpreter(self.image, self.load_bias)
+        self._names = Names(self._interpreter, self._postmaster, self.children)
+        witnesses = self._await_witnesses()
+        self._shared_memory = self._shared_memory_address()
+        self._settings = Settings(self._interpreter, self._postmaster)
+        number = self._settings.read().get("server_version_num")
+        self.major = int(number) // 10000 if number and number.isdecimal() else None
+        self.layout = Survey(self._interpreter, self._names, self._postmaster, witnesses).layout()
+        self.missing = missing_from(self.layout, self.major)
+        if self.major is None:
+            self.missing.append("The server's settings could not be read from its memory.")
+        self.client_backend_type = self._names.backend_type_number("client backend")
+
+    def _entry_point(self) -> int:
+        pid = self.target.postmaster_pid
+        try:
+            with open(f"/proc/{pid}/auxv", "rb") as file:  # noqa: PTH123
+                return int(dict(struct.iter_unpack("<QQ", file.read()))[_AT_ENTRY])
+        except PermissionError as error:
+            raise LwlockstatError(
+                f"permission denied to inspect the server with PID {pid}", PRIVILEGE_HINT
+            ) from error
+        except (OSError, KeyError, struct.error) as error:
+            raise LwlockstatError(
+                f"the server with PID {pid} has exited", "Start it, and run this again."
+            ) from error
+
+    def _await_witnesses(self) -> list[ProcessMemory]:
+        """Children that have set themselves up. A server has none for a moment as it starts."""
+        deadline = time.monotonic() + _STARTUP_PATIENCE_S
+        while True:
+            witnesses = []
+            for child in map(ProcessMemory, self.children()):
+                if child.pointer(self._interpreter.address_of("MyProc")):
+                    witnesses.append(child)
+                if len(witnesses) == _MOST_WITNESSES:
+                    break
+            # Even a standby in early recovery has three, and the last to start may be unfinished.
+            if len(witnesses) >= 3 or (witnesses and time.monotonic() > deadline):
+                return witnesses
+            if time.monotonic() > deadline or not self._is_alive():
+                raise LwlockstatError(
+                    f"the server with {self.target} is starting up or shutting down",
+                    "Run this again once it has started.",
+                )
+            time.sleep(0.02)
+
+    def _shared_memory_address(self) -> int | None:
+        return self._postmaster.pointer(self._interpreter.address_of("MainLWLockArray"))
+
+    def _is_alive(self) -> bool:
+        then, now = self._status, procfs.status_of(self.target.postmaster_pid)
+        return bool(then and now and now.alive and now.started == then.started)
+
+    def is_running(self) -> bool:
+        """False once the postmaster is gone, or a crash restart has moved its shared memory.
+
+        Either way this object is out of date, and a new one must be made.
+        """
+        return self._is_alive() and self._shared_memory_address() == self._shared_memory
+
+    def children(self) -> list[int]:
+        """All of the cluster's processes but the postmaster, even if only some are traced."""
+        return procfs.children_of(self.target.postmaster_pid)
+
+    def info(self) -> ServerInfo:
+        settings = self._settings.read()
+        return ServerInfo(
+            version=settings.pop("server_version", None),
+            major=self.major,
+            data_directory=self.target.printable_directory,
+            port=self.target.port,
+            postmaster_pid=self.target.postmaster_pid,
+            build_id=self.image.build_id,
+            individual_locks=self.layout.individual_locks,
+            settings=settings,
+        )
+
+    def read(self, pid: int, address: int, size: int) -> bytes | None:
+        return ProcessMemory(pid).read(address, size)
+
+    def process_state(self, pid: int) -> ProcessState | None:
+        """None if the process is gone or unreadable. Its parts are read microseconds apart."""
+        memory, layout, status = ProcessMemory(pid), self.layout, procfs.status_of(pid)
+        held = self.held_locks(pid)
+        if held is None or status is None or status.parent != self.target.postmaster_pid:
+            return None
+        query_id = memory.pointer(layout.status_pointer, layout.status_query_id_offset)
+        return ProcessState(
+            wait_event_info=self.wait_event_info(pid),
+            held=held,
+            backend_type=memory.number(layout.backend_type, 4) or 0,
+            query_id=memory.number(query_id, 8, signed=True) or None,
+            kernel_state=status.state,
+        )
+
+    def wait_event_info(self, pid: int) -> int:
+        memory = ProcessMemory(pid)
+        event = memory.pointer(self.layout.wait_event_pointer, self.layout.wait_event_offset)
+        return memory.number(event, 4) or 0
+
+    def held_locks(self, pid: int) -> list[tuple[int, int, int]] | None:
+        """As in ProcessState.held, for one system call if there are none."""
+        if self.layout.num_held_lwlocks is None:
+            return []
+        memory = ProcessMemory(pid)
+        count = memory.number(self.layout.num_held_lwlocks, 4)
+        if count is None or count > MOST_HELD_LOCKS:
+            return None
+        entries = memory.read(self.layout.held_lwlocks, count * HELD_LOCK_SIZE) or b""
+        return [
+            (address, tranche, mode)
+            for address, mode in _HELD_LOCK.iter_unpack(entries)
+            if mode <= 1 and (tranche := memory.number(address, 2)) is not None
+        ]
+
+    def holders_of(self, lock_address: int) -> list[int]:
+        """For a lock in the main shared memory, which every process maps at one address."""
+        return [
+            pid
+            for pid in self.children()
+            if any(address == lock_address for address, _, _ in self.held_locks(pid) or ())
+        ]
+
+    def lock_name(self, tranche: int, pid: int | None = None) -> str:
+        return self._names.lock(tranche, pid)
+
+    def wait_event_name(self, info: int) -> tuple[str, str]:
+        return self._names.wait_event(info)
+
+    def backend_type_name(self, number: int, pid: int | None = None) -> str:
+        """Given a live background worker's PID, its own type, such as `parallel worker`."""
+        name = self._names.backend_type(number)
+        if name != "background worker" or pid is None:
+            return name
+        memory, entry = ProcessMemory(pid), self._interpreter.address_of("MyBgworkerEntry")
+        return memory.text(memory.pointer(entry, _WORKER_NAME_LENGTH), _WORKER_NAME_LENGTH) or name
+
+    def instance_name(self, address: int) -> str:
+        return instance_name(address, self.layout, self._postmaster, self._names)

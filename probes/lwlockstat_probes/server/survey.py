@@ -1,0 +1,189 @@
+"""Working out a server's Layout, and checking each fact against its running processes."""
+
+import struct
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import groupby
+
+from lwlockstat_probes.binary.interpreter import Interpreter
+from lwlockstat_probes.binary.statics import Statics
+from lwlockstat_probes.server.layout import BUFFER_STRIDE, LOCK_STRIDE, Layout
+from lwlockstat_probes.server.memory import ProcessMemory
+from lwlockstat_probes.server.names import Names
+
+# MAX_SIMUL_LWLOCKS
+MOST_HELD_LOCKS = 200
+TESTED_MAJORS = range(13, 19)
+
+_FIXED_LOCKS_READ = 2048
+_MOST_AUXILIARY_PROCESSES = 128
+_NAME_LENGTH = 64
+# The fields of PgBackendStatus that identify its process.
+_STATUS_PID, _STATUS_TYPE = 4, 8
+
+
+class Survey:
+    """`witnesses` are children of the postmaster. One that confirms a fact is enough."""
+
+    def __init__(
+        self,
+        interpreter: Interpreter,
+        names: Names,
+        postmaster: ProcessMemory,
+        witnesses: list[ProcessMemory],
+    ) -> None:
+        self._address_of = interpreter.address_of
+        self._statics = Statics(interpreter, postmaster.read)
+        self._names = names
+        self._postmaster = postmaster
+        self._witnesses = witnesses
+
+    def layout(self) -> Layout:
+        layout = Layout(
+            backend_type=self._address_of("MyBackendType"),
+            database_id=self._address_of("MyDatabaseId"),
+            buffer_usage=self._address_of("pgBufferUsage"),
+        )
+        for add in (
+            self._held_locks,
+            self._procs,
+            self._wait_event,
+            self._status,
+            self._main_locks,
+            self._buffers,
+        ):
+            layout = add(layout)
+        return layout
+
+    def _confirmed(self, check: Callable[[ProcessMemory], object]) -> bool:
+        return any(check(witness) for witness in self._witnesses)
+
+    def _held_locks(self, layout: Layout) -> Layout:
+        held = self._statics.held_locks()
+        # The postmaster never takes a lock for longer than it needs to set up shared memory.
+        if held is None or self._postmaster.number(held.count, 4) not in (0, 1):
+            return layout
+        return replace(layout, num_held_lwlocks=held.count, held_lwlocks=held.array)
+
+    def _procs(self, layout: Layout) -> Layout:
+        header = self._postmaster.read(self._postmaster.pointer(self._address_of("ProcGlobal")), 64)
+        backends = self._postmaster.number(self._address_of("MaxBackends"), 4)
+        if header is None or not backends:
+            return layout
+        # allProcs comes first, and allProcCount follows a number of pointers that varies.
+        procs, *words = struct.unpack("<8Q", header)
+        counts = range(backends + 1, backends + _MOST_AUXILIARY_PROCESSES)
+        count = next((word & 0xFFFFFFFF for word in words if word & 0xFFFFFFFF in counts), None)
+        layout = replace(layout, max_processes=count)
+        fields, pointer = self._statics.proc_fields(), self._address_of("MyProc")
+        if fields is None or count is None:
+            return layout
+        entries = range(procs, procs + count * fields.size, fields.size)
+        if not self._confirmed(lambda each: (each.pointer(pointer) or 0) in entries[1:]):
+            return layout
+        return replace(layout, proc_pointer=pointer, procs=procs, proc_fields=fields)
+
+    def _wait_event(self, layout: Layout) -> Layout:
+        my_proc = self._address_of("MyProc")
+        pointer, offset = self._address_of("my_wait_event_info"), 0
+        if pointer is None and layout.proc_fields and layout.proc_fields.wait_event:
+            pointer, offset = my_proc, layout.proc_fields.wait_event
+
+        def lies_in_proc(witness: ProcessMemory) -> bool:
+            proc, event = witness.pointer(my_proc), witness.pointer(pointer, offset)
+            return bool(proc and event and 0 < event - proc < 1 << 16)
+
+        if not self._confirmed(lies_in_proc):
+            return layout
+        return replace(layout, wait_event_pointer=pointer, wait_event_offset=offset)
+
+    def _status(self, layout: Layout) -> Layout:
+        pointer = self._statics.status_pointer()
+
+        def is_own_entry(witness: ProcessMemory) -> bool:
+            pairs = ((_STATUS_PID, "MyProcPid"), (_STATUS_TYPE, "MyBackendType"))
+            return all(
+                (own := witness.number(self._address_of(variable), 4))
+                and witness.number(witness.pointer(pointer, offset), 4) == own
+                for offset, variable in pairs
+            )
+
+        if not self._confirmed(is_own_entry):
+            return layout
+        appname = self._statics.appname_offset()
+        named = self._confirmed(
+            lambda each: each.read(each.pointer(each.pointer(pointer, appname)), _NAME_LENGTH)
+        )
+        return replace(
+            layout,
+            status_pointer=pointer,
+            status_query_id_offset=self._statics.query_id_offset(),
+            status_user_id_offset=self._statics.user_id_offset(),
+            status_appname_offset=appname if named else None,
+        )
+
+    def _main_locks(self, layout: Layout) -> Layout:
+        """Individual locks have their index as their tranche. Runs of partitions follow them."""
+        array = self._postmaster.pointer(self._address_of("MainLWLockArray"))
+        locks = self._postmaster.read(array, _FIXED_LOCKS_READ * LOCK_STRIDE) or b""
+        tranches = memoryview(locks).cast("H")[:: LOCK_STRIDE // 2].tolist()
+        individual = next((i for i, tranche in enumerate(tranches) if tranche != i), 0)
+        if array is None or individual < 2:
+            return layout
+        partitions, at = {}, array + individual * LOCK_STRIDE
+        for tranche, run in groupby(tranches[individual:]):
+            name, count = self._names.lock(tranche), len(list(run))
+            if name not in ("BufferMapping", "LockManager", "PredicateLockManager"):
+                break
+            partitions[name] = (at, count)
+            at += count * LOCK_STRIDE
+        first, count = partitions.get("LockManager", (None, 0))
+        return replace(
+            layout,
+            main_locks=array,
+            individual_locks=individual,
+            partitions=tuple(partitions.values()),
+            lock_manager_locks=first if count == 16 else None,
+        )
+
+    def _buffers(self, layout: Layout) -> Layout:
+        """Each descriptor has its own index, buf_id, right after its 20-byte tag."""
+        array = self._postmaster.pointer(self._address_of("BufferDescriptors"))
+        count = self._postmaster.number(self._address_of("NBuffers"), 4)
+        if not array or not count:
+            return layout
+        for index in (1, count - 1):
+            if self._postmaster.number(array + index * BUFFER_STRIDE + 20, 4) != index:
+                return layout
+        return replace(layout, buffer_descriptors=array, buffer_count=count)
+
+
+def missing_from(layout: Layout, major: int | None) -> list[str]:
+    """One sentence for each thing that this server does not let us see."""
+    lacks = [
+        (layout.held_lwlocks, "The list of held locks", "holders are unknown"),
+        (layout.wait_event_pointer, "The wait event", "waits cannot be named"),
+        (layout.backend_type, "The backend type", "processes cannot be told apart"),
+        (layout.proc_fields, "The layout of PGPROC", "snapshots cannot tell who blocks whom"),
+        (layout.status_pointer, "The backend's status entry", "queries and users are unknown"),
+        (layout.buffer_descriptors, "The array of buffers", "locks cannot be traced to pages"),
+        (layout.lock_manager_locks, "The array of LockManager locks", "partitions are unnamed"),
+    ]
+    if layout.status_pointer:
+        lacks.append((layout.status_user_id_offset, "The session's user", "users are unknown"))
+        lacks.append((layout.status_appname_offset, "application_name", "it is left out"))
+        if major != 13:
+            lacks.append((layout.status_query_id_offset, "The query ID", "queries are unknown"))
+    sentences = [
+        f"{what} could not be located in this server, so {effect}."
+        for found, what, effect in lacks
+        if found is None
+    ]
+    if major == 13:
+        sentences.append("PostgreSQL 13 keeps no query IDs, so queries are unknown.")
+    if major not in TESTED_MAJORS:
+        version = f"PostgreSQL {major}" if major else "This version of PostgreSQL"
+        sentences.append(f"{version} is untested; only what could be verified in it is used.")
+    if major and major >= 19:
+        sentences.append("Buffer content locks are not LWLocks from version 19, and not covered.")
+    return sentences
