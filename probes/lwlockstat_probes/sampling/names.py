@@ -108,7 +108,7 @@ class Names:
             wanted = cache.wanted()
         if not wanted:
             return {}
-        found = {}
+        found: dict[int, str] = {}
         with self._warn_on_failure():
             oids = sql_array(wanted, "oid")
             found = dict(session.rows(f"SELECT oid, {source} WHERE oid = ANY({oids})"))

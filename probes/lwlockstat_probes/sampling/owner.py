@@ -14,12 +14,11 @@ from pathlib import Path
 
 from lwlockstat_probes.sampling.endpoint import require_driver
 from lwlockstat_probes.sampling.session import APPLICATION_NAME, NotConnected, Session, one_line
+from lwlockstat_probes.server import procfs
 from lwlockstat_probes.server.target import Target
 
 _HINT = "Pass --dsn with a role that has pg_read_all_stats."
 _HELPER = Path(__file__).with_name("connect_as.py")
-# Lines of postmaster.pid, from 0.
-_PORT, _SOCKET_DIRECTORY, _STATUS = 3, 4, 7
 
 
 class OwnerEndpoint:
@@ -47,7 +46,7 @@ class OwnerEndpoint:
 
     def is_stopping(self) -> bool:
         try:
-            return self._lock_file_line(_STATUS) == "stopping"
+            return _read_plain_file(self._process / "cwd/postmaster.pid").endswith("\nstopping\n")
         except OSError:
             return False
 
@@ -88,15 +87,17 @@ class OwnerEndpoint:
     def _connect_as_owner(self, client: socket.socket) -> None:
         if self.is_stopping():
             raise NotConnected("the server is shutting down")
-        directory = self._lock_file_line(_SOCKET_DIRECTORY)
-        if not directory:
+        pid_file = procfs.read_pid_file(self._postmaster)
+        if pid_file is None:
+            raise NotConnected("the server has stopped")
+        if not (directory := pid_file.socket_directory):
             raise NotConnected("the server has no Unix socket", _HINT)
         if directory[0] not in "/@":
-            directory = f"{(self._process / 'cwd').readlink()}/{directory}"
+            directory = f"{procfs.working_directory(self._postmaster)}/{directory}"
         root = self._process / "root"
         if root.samefile("/") and (self._process / "ns/mnt").samefile("/proc/self/ns/mnt"):
             root = Path("/")
-        path = f"{directory}/.s.PGSQL.{self._lock_file_line(_PORT)}"
+        path = f"{directory}/.s.PGSQL.{pid_file.port}"
         arguments = [client.fileno(), self._effective("Uid"), self._effective("Gid"), root, path]
         client.setblocking(False)
         status = subprocess.run(
@@ -114,14 +115,10 @@ class OwnerEndpoint:
         if struct.unpack("3i", credentials)[0] != self._postmaster:
             raise NotConnected(f"{path!r} is not the traced server's socket", _HINT)
 
-    def _lock_file_line(self, index: int) -> str:
-        # The postmaster's working directory is the data directory, in any container.
-        lines = _read_plain_file(self._process / "cwd/postmaster.pid").splitlines()
-        return lines[index].strip() if index < len(lines) else ""
-
     def _effective(self, field: str) -> int:
-        status = (self._process / "status").read_text(errors="replace")
-        return int(status.split(f"\n{field}:")[1].split()[1])
+        if not (ids := procfs.status_field(self._postmaster, field)):
+            raise NotConnected("the server has stopped")
+        return int(ids[1])
 
     def _owner_name(self) -> str:
         """The name that the server gives its own user, which in a container is not the host's."""
@@ -145,7 +142,7 @@ def _read_plain_file(path: Path) -> str:
     """The cluster's owner controls these files, and could make one a link, a pipe or huge."""
     if not stat.S_ISREG(path.lstat().st_mode):
         return ""
-    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+    with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         return os.fsdecode(file.read(1 << 20))
 
 

@@ -22,7 +22,7 @@ _SETTINGS = """
 def read_server_info(session: Session) -> ServerInfo:
     names = ",".join([*_SETTINGS, "server_version", "port", "data_directory"])
     # pg_settings leaves out what the role may not see, and what this version lacks.
-    settings = dict(
+    settings: dict[str, str] = dict(
         session.rows(f"SELECT name, setting FROM pg_settings WHERE name = ANY('{{{names}}}')")
     )
     version = settings.pop("server_version", None)
