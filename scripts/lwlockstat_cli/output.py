@@ -68,7 +68,7 @@ class OutputDirectory:
     def names(self) -> list[str]:
         listing = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=self.fd)
         try:
-            return os.listdir(listing)
+            return os.listdir(listing)  # noqa: PTH208 (a descriptor, not a path)
         finally:
             os.close(listing)
 

@@ -1,0 +1,73 @@
+"""The traced cluster, as it lives through restarts, crashes and upgrades."""
+
+from dataclasses import replace
+
+from lwlockstat.capture.header import ServerInfo
+from lwlockstat.capture.snapshot import Snapshot
+from lwlockstat_probes.collectors.base import Collector, TraceOptions
+from lwlockstat_probes.server import discover, procfs
+from lwlockstat_probes.server.target import Target
+
+
+class FollowedCluster:
+    """Each life of the cluster's shared memory gets a Server and a collector of its own."""
+
+    def __init__(self, target: Target, collector: str | None) -> None:
+        self.target = target
+        self._collector = collector
+
+    def open(self, options: TraceOptions, interval_s: float) -> Collector:
+        from lwlockstat_probes.collectors.choose import open_collector
+        from lwlockstat_probes.server.server import Server
+
+        self._segment = _shared_segment(self.target)
+        self._backends = _identities(self.target.pids or ())
+        self._server = Server(self.target)
+        options = replace(options, interval_s=interval_s)
+        return open_collector(self._collector, self._server, options)
+
+    def info(self) -> ServerInfo:
+        return self._server.info()
+
+    def snapshot(self) -> Snapshot:
+        from lwlockstat_probes.server.snapshot import take_snapshot
+
+        return take_snapshot(self._server)
+
+    def ended(self) -> str | None:
+        """Why what `open` returned is of no more use, if it isn't."""
+        if not self._server.is_running():
+            return "the server stopped"
+        if _shared_segment(self.target) != self._segment:
+            running = procfs.status_of(self.target.postmaster_pid)
+            return "the server crashed" if running and running.alive else "the server stopped"
+        if self.target.pids and not self._backends & _identities(self.target.pids):
+            return "the chosen backends exited"
+        return None
+
+    def find_again(self) -> bool:
+        """Whether the cluster is up, and far enough along to be opened."""
+        found = discover.find_again(self.target)
+        if found is None or not _shared_segment(found) or not discover.cluster_processes(found):
+            return False
+        self.target = found
+        return True
+
+    def others_on_binary(self) -> list[Target]:
+        return discover.clusters_sharing_binary(self.target)
+
+
+def _shared_segment(target: Target) -> str | None:
+    """The ID of the System V segment that every postmaster has.
+
+    After a crash the postmaster lives on, but makes all its shared memory anew.
+    """
+    for line in procfs.read_text(target.postmaster_pid, "maps").splitlines():
+        if " /SYSV" in line:
+            return line.split()[4]
+    return None
+
+
+def _identities(pids: tuple[int, ...]) -> set[tuple[int, int]]:
+    statuses = {pid: procfs.status_of(pid) for pid in pids}
+    return {(pid, status.started) for pid, status in statuses.items() if status and status.alive}
