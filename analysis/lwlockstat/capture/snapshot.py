@@ -16,6 +16,8 @@ class LockState(Part):
     wait_event: str | None = None
     kernel_state: str | None = None
     query_id: int | None = None
+    # The PID in pg_stat_activity, where a container makes it differ.
+    server_pid: int | None = None
 
 
 class Snapshot(Line, tag="snapshot"):

@@ -118,7 +118,7 @@ def read_pid_file(pid: int) -> PidFile | None:
             if not stat.S_ISREG(os.fstat(handle).st_mode):
                 return None
             reader = os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK)
-            with open(reader, "rb", buffering=0) as file:
+            with os.fdopen(reader, "rb", buffering=0) as file:
                 lines = os.fsdecode(file.read(_PID_FILE_LIMIT) or b"").split("\n") + [""] * 4
         finally:
             os.close(handle)
@@ -132,3 +132,17 @@ def read_pid_file(pid: int) -> PidFile | None:
 
 def _number(text: str) -> int | None:
     return int(text) if text.isascii() and text.isdigit() and len(text) <= 10 else None
+
+
+def sleep_mark(pid: int) -> tuple[str, ...] | None:
+    """None for a process that can run. Two equal marks prove that it did not run in between."""
+    fields = dict(line.partition(":\t")[::2] for line in read_text(pid, "status").split("\n"))
+    if fields.get("State", "R")[0] in "RZX":
+        return None
+    return tuple(fields.get(f"{kind}voluntary_ctxt_switches", "") for kind in ("", "non"))
+
+
+def stack_pointer(pid: int) -> int | None:
+    """Of a process that is asleep in a system call. Asking does not stop or wake it."""
+    fields = read_text(pid, "syscall").split()
+    return int(fields[-2], 16) if len(fields) >= 3 else None

@@ -61,12 +61,16 @@ class Server:
         witnesses = self._await_witnesses()
         self._shared_memory = self._shared_memory_address()
         self._settings = Settings(self._interpreter, self._postmaster)
-        number = self._settings.read().get("server_version_num")
+        settings = self._settings.read()
+        number = settings.get("server_version_num")
         self.major = int(number) // 10000 if number and number.isdecimal() else None
         self.layout = Survey(self._interpreter, self._names, self._postmaster, witnesses).layout()
         self.missing = missing_from(self.layout, self.major)
         if self.major is None:
             self.missing.append("The server's settings could not be read from its memory.")
+        if settings.get("track_activities") == "off":
+            hidden = "wait events, and so no lock names" if self.major == 13 else "query IDs"
+            self.missing.append(f"track_activities is off, so the server keeps no {hidden}.")
         self.client_backend_type = self._names.backend_type_number("client backend")
 
     def _entry_point(self) -> int:
