@@ -70,7 +70,9 @@ def _module_of(name: str) -> str:
 def _load(name: str) -> Any:
     module = importlib.import_module(_module_of(name))
     single = typer.Typer(add_completion=False, rich_markup_mode=None)
-    single.command(name, epilog=_epilog(module.EXAMPLES))(getattr(module, name))
+    settings = getattr(module, "CONTEXT_SETTINGS", None)
+    register = single.command(name, epilog=_epilog(module.EXAMPLES), context_settings=settings)
+    register(getattr(module, name))
     return typer.main.get_command(single)
 
 

@@ -21,6 +21,7 @@ class FollowedCluster:
         from lwlockstat_probes.server.server import Server
 
         self._segment = _shared_segment(self.target)
+        self._postmaster = _identities((self.target.postmaster_pid,))
         self._backends = _identities(self.target.pids or ())
         self._server = Server(self.target)
         options = replace(options, interval_s=interval_s)
@@ -36,11 +37,11 @@ class FollowedCluster:
 
     def ended(self) -> str | None:
         """Why what `open` returned is of no more use, if it isn't."""
-        if not self._server.is_running():
-            return "the server stopped"
-        if _shared_segment(self.target) != self._segment:
-            running = procfs.status_of(self.target.postmaster_pid)
-            return "the server crashed" if running and running.alive else "the server stopped"
+        if not self._server.is_running() or _shared_segment(self.target) != self._segment:
+            alive = self._postmaster & _identities((self.target.postmaster_pid,))
+            # A postmaster that shuts down outlives its shared memory by a moment too.
+            crashed = alive and _shared_segment(self.target)
+            return "the server crashed" if crashed else "the server stopped"
         if self.target.pids and not self._backends & _identities(self.target.pids):
             return "the chosen backends exited"
         return None

@@ -60,8 +60,8 @@ class Probing:
         self._open()
         if not self._timer.stopped:
             self._attach()
-        self._emit(self._opening)
-        self._opening = []
+            self._emit(self._opening)
+            self._opening = []
 
     def resume(self) -> None:
         self._covered = clock.now()

@@ -125,6 +125,8 @@ class Recording:
     def _start(self) -> None:
         if self._probing is not None:
             self._probing.start()
+            if not self._probing.attached:
+                return
             what = self._probing.description
         else:
             self._sampling.start(self._target)
@@ -135,8 +137,7 @@ class Recording:
         self._began = self._timer.now()
         # Whoever waits for the next line should find the capture's header on disk.
         self._outlets.settle(min(0.2, self._schedule.cycle_seconds / 2))
-        if not self._timer.stopped:
-            self._outlets.say(f"Tracing {what} {self._schedule.describe()}.")
+        self._outlets.say(f"Tracing {what} {self._schedule.describe()}.")
         self.started = True
         self._under_way.set()
 

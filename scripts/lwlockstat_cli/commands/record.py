@@ -1,0 +1,206 @@
+"""`lwlockstat record`: trace a server into a capture."""
+
+import contextlib
+import shlex
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from lwlockstat.errors import LwlockstatError, UsageError
+from lwlockstat_cli.messages import say
+from lwlockstat_cli.options import (
+    Container,
+    DataDirectory,
+    Force,
+    Labels,
+    Pids,
+    Port,
+    TargetChoice,
+    parse_labels,
+)
+from lwlockstat_probes.server.target import Target
+
+if TYPE_CHECKING:
+    from lwlockstat_cli.recording import Plan
+
+EXAMPLES = """
+sudo lwlockstat record --duration 1m          # name the capture, print the report
+sudo lwlockstat record --level full --duration 10s -o full.jsonl
+sudo lwlockstat record --cycles 10 --duration 1m --pause 4m -o study.jsonl
+sudo lwlockstat record --cycles 0 -o /var/lib/lwlockstat/ --keep 14d
+lwlockstat record --dsn 'host=db user=monitor' --duration 5m    # SQL only
+"""
+
+# So that stray arguments get our own message, which does not repeat them.
+CONTEXT_SETTINGS = {"allow_extra_args": True}
+
+
+def _text(flag: str, metavar: str, help: str) -> Any:
+    return typer.Option(*flag.split(), metavar=metavar, help=help)
+
+
+def _switch(flag: str, help: str) -> Any:
+    return typer.Option(flag, help=help)
+
+
+def record(
+    context: typer.Context,
+    data_directory: DataDirectory = None,
+    port: Port = None,
+    container: Container = None,
+    pids: Pids = None,
+    output: Annotated[
+        str | None,
+        _text("-o --output", "FILE", "The capture; - is stdout. DIRECTORY/ gets rotating files."),
+    ] = None,
+    force: Force = False,
+    level: Annotated[
+        Literal["light", "full", "sql"] | None,
+        _switch("--level", "light (default) suits production; full traps on every lock."),
+    ] = None,
+    commands: Annotated[bool, _switch("--commands", "Time each protocol message.")] = False,
+    budget: Annotated[
+        str | None, _text("--budget", "2%", "Trace at full in bursts that cost at most this.")
+    ] = None,
+    stacks: Annotated[bool, _switch("--stacks", "Take waiters' and holders' stacks.")] = False,
+    flushes: Annotated[bool, _switch("--flushes", "Count WAL flushes; --dsn implies it.")] = False,
+    collector: Annotated[
+        Literal["libbpf", "bcc", "bpftrace", "dtrace"] | None,
+        _switch("--collector", "By default, the best that works here."),
+    ] = None,
+    allow_shared_binary: Annotated[
+        bool, _switch("--allow-shared-binary", "Let full slow other clusters on the same binary.")
+    ] = False,
+    duration: Annotated[
+        str | None,
+        _text("--duration", "TIME", "The length of a cycle. Default: until stopped; 1m in cycles."),
+    ] = None,
+    interval: Annotated[str, _text("--interval", "TIME", "How often totals are saved.")] = "10s",
+    cycles: Annotated[
+        int, typer.Option("--cycles", metavar="N", min=0, help="0 repeats until stopped.")
+    ] = 1,
+    pause: Annotated[
+        str | None, _text("--pause", "TIME", "The time between cycles, with no probes attached.")
+    ] = None,
+    dsn: Annotated[
+        str | None, _text("--dsn", "DSN", "Also sample wait events, statistics and names by SQL.")
+    ] = None,
+    connect: Annotated[
+        bool, _switch("--connect", "Like --dsn, over the cluster's socket as its owner.")
+    ] = False,
+    sample_period: Annotated[
+        str | None, _text("--sample-period", "TIME", "Between SQL samples. Default: 500ms.")
+    ] = None,
+    query_text: Annotated[
+        bool, _switch("--query-text", "Store normalised queries from pg_stat_statements.")
+    ] = False,
+    labels: Labels = None,
+    listen: Annotated[str | None, _text("--listen", "ADDR:PORT", "Serve metrics.")] = None,
+    compress: Annotated[
+        Literal["gzip", "zstd", "none"] | None,
+        _switch("--compress", "Default: as the file's name says; gzip in a directory."),
+    ] = None,
+    rotate: Annotated[
+        str | None, _text("--rotate", "TIME", "Start a new file after this long. Default: 1h.")
+    ] = None,
+    rotate_size: Annotated[
+        str | None, _text("--rotate-size", "SIZE", "Or at this size. Default: 100MB.")
+    ] = None,
+    keep: Annotated[
+        str | None, _text("--keep", "TIME", "Delete rotated files that are older than this.")
+    ] = None,
+    keep_size: Annotated[
+        str | None,
+        _text("--keep-size", "SIZE", "Delete the oldest past this total. Default: 1GB if endless."),
+    ] = None,
+) -> None:
+    """Trace a server and save the capture.
+
+    Prints a line that starts with `Tracing` once every probe is attached. Ctrl-C, SIGTERM and
+    SIGHUP end it with everything saved.
+    """
+    from lwlockstat_cli.recording import Plan, Recording, SqlPlan, flags, stopped_by_signals
+    from lwlockstat_cli.recording.capture_file import StreamOutput
+    from lwlockstat_cli.recording.rotation import Rotation
+    from lwlockstat_probes.sampling.endpoint import parse_dsn, require_driver
+
+    if context.args:
+        # Not quoted: the rest of an unquoted --dsn may be a password.
+        raise UsageError(
+            "record takes only options", "Name the capture with -o, and put quotes around a --dsn."
+        )
+    schedule = flags.schedule_from(duration, interval, cycles, pause)
+    rotation = flags.rotation_from(rotate, rotate_size, keep, keep_size)
+    if flags.is_series(output, rotation) and schedule.endless and not (keep or keep_size):
+        rotation = replace(rotation or Rotation(), keep_size=flags.DEFAULT_KEEP_SIZE)
+
+    sql = None
+    if dsn is not None and connect:
+        raise UsageError("--dsn and --connect are two ways to connect", "Give one of them.")
+    if dsn is not None or connect or query_text or sample_period or level == "sql":
+        require_driver()
+        if dsn is not None:
+            parse_dsn(dsn)
+        sql = SqlPlan(
+            dsn, flags.period_from(sample_period or "500ms", "--sample-period"), query_text
+        )
+
+    wants_probes = any((commands, budget, stacks, flushes, collector, allow_shared_binary, pids))
+    if level == "sql" and wants_probes:
+        raise UsageError(
+            "--level sql attaches no probes", "Leave out -p and the options that choose probes."
+        )
+    trace = flags.trace_from(
+        level, budget, commands=commands, stacks=stacks, flushes=flushes or dsn is not None
+    )
+    plan = Plan(schedule, trace, sql, collector, allow_shared_binary, parse_labels(labels))
+    if level == "sql":
+        plan = replace(plan, trace=None)
+
+    with contextlib.ExitStack() as resources:
+        sinks = []
+        if listen is not None:
+            from lwlockstat_cli.metrics import MetricsServer
+
+            metrics = resources.enter_context(contextlib.closing(MetricsServer(listen)))
+            sinks.append(metrics.observe)
+        choice = TargetChoice(data_directory, port, container, pids)
+        target, plan = _choose(choice, plan, insist=wants_probes or level is not None)
+        capture = flags.output_from(output, compress, rotation, force=force)
+        if listen is not None:
+            say(f"Serving metrics at {metrics.url}")
+        if output is None or flags.is_series(output, rotation):
+            say(f"Saving to {capture.name}")
+        recording = Recording(target, plan, sinks, output=capture)
+        with stopped_by_signals(recording.stop):
+            recording.run()
+
+    if not recording.started:
+        say("Stopped before tracing began, so nothing was saved.")
+    elif output is None:
+        from lwlockstat_cli.recording.closing_report import print_report
+
+        print_report(capture.name)
+        say(f"Saved the capture as {capture.name}")
+    elif not isinstance(capture, StreamOutput) and not flags.is_series(output, rotation):
+        say(f"Saved. Read it with: lwlockstat report {shlex.quote(capture.name)}")
+
+
+def _choose(choice: TargetChoice, plan: "Plan", *, insist: bool) -> tuple[Target | None, "Plan"]:
+    """With --dsn alone, trace the cluster that it reaches; failing that, only sample it."""
+    if choice.given or plan.sql is None or plan.sql.dsn is None:
+        return choice.find(), plan
+    from lwlockstat_cli.recording.dsn_target import local_cluster_behind, may_trace
+
+    target = local_cluster_behind(plan.sql.dsn)
+    if plan.trace is None or (target is not None and (insist or may_trace(target))):
+        return target, plan
+    if insist:
+        raise LwlockstatError(
+            "--dsn leads to no server on this host, and probes need one",
+            "Run this on the database host, or give --dsn alone to record just the SQL part.",
+        )
+    cause = "probes need root" if target else "the server is not on this host"
+    say(f"Recording only the SQL part, because {cause}.")
+    return target, replace(plan, trace=None)
