@@ -90,4 +90,6 @@ def _format_number(column: Column, value: float) -> str:
         return format_count(value)
     if column.kind == "percent":
         return f"{value:.1f}%"
-    return three_digits(value) if column.kind == "number" else str(value)
+    if column.kind == "number":
+        return f"{value:,}" if isinstance(value, int) else three_digits(value)
+    return str(value)

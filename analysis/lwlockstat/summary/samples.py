@@ -25,7 +25,8 @@ class Samples:
     # Transactions by latency in microseconds.
     latencies: Counter[int] = field(default_factory=Counter)
     # Sums by field name: `polls`, `unknown`, `transactions`, `statement_deallocs`, `throttled_s`,
-    # `in_recovery` (spans), `load_transactions`. A name that is absent was not measured.
+    # `in_recovery` (spans), `load_transactions`; and `estimated_load` and `sampled_latencies`, the
+    # records that came from a sample of transactions. A name that is absent was not measured.
     sums: Counter[str] = field(default_factory=Counter)
     # The time that each of those sums covers, and each gauge.
     seconds: Counter[str] = field(default_factory=Counter)
@@ -53,8 +54,13 @@ class Samples:
             self._add_gauges(record, _SYSTEM_GAUGES)
         elif isinstance(record, LoadSlice):
             self._sum("load_transactions", record.transactions, record.seconds)
+            if record.estimated:
+                self.sums["estimated_load"] += 1
         else:
+            if record.sampled:
+                self.sums["sampled_latencies"] += 1
             self.latencies.update(record.counts)
+            self.sums["sampled_latencies"] += record.sampled
 
     @classmethod
     def merged(cls, parts: Iterable["Samples"]) -> "Samples":

@@ -32,7 +32,7 @@ class Totals:
     health: Counter[str] = field(default_factory=Counter)
     # Optional figures, such as `lifetime_ns` or `clients.cpu_ns`: see whole().
     sums: Counter[str] = field(default_factory=Counter)
-    # The intervals that gave each optional figure, and `commands`, `time`, `group_commits`.
+    # The intervals that gave each optional figure, and `commands`, `time` and the like.
     seen: Counter[str] = field(default_factory=Counter)
     # The gauges of the latest interval, and when that ended.
     waiting: list[Waiting] = field(default_factory=list)
@@ -86,6 +86,8 @@ class Totals:
             for group in interval.group_commits:
                 self.flush_requests[group.kind] += group.requests
                 self.flushes[group.kind] += group.flushes
+        if interval.causes is not None:
+            self.seen["causes"] += 1
         if interval.health:
             self.health.update(interval.health)
         self._add_figure("lifetime_ns", interval.lifetime_ns)

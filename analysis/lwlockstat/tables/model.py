@@ -49,7 +49,7 @@ class Column:
     key: bool = False
     # `data` is left out of text, Markdown and HTML, and `people` out of CSV and JSON.
     audience: Literal["all", "data", "people"] = "all"
-    # Columns with different numbers are never side by side in text.
+    # Text shows lower numbers first, and starts a new panel where the screen is full.
     panel: int = 0
     # Fixed decimals in the column's own unit, instead of three digits in a unit that suits.
     decimals: int | None = None
@@ -97,6 +97,8 @@ class Table:
     warnings: list[str] = field(default_factory=list)
     # Text folds the rows past this many. None shows them all.
     text_rows: int | None = None
+    # Text keeps each row on one line, however wide.
+    unbroken: bool = False
     # Said in place of the rows when there are none: why, and how to get some.
     empty: str = "Nothing was recorded for this table."
 

@@ -1,0 +1,98 @@
+"""Exports a table for every interval, without ever holding more than one."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from typing import IO
+
+from lwlockstat.capture.interval import Interval
+from lwlockstat.errors import UsageError
+from lwlockstat.render.parquet import ParquetWriter
+from lwlockstat.summary import ReportOptions, Run, Summary, summarize
+from lwlockstat.summary.summary import RecordSource
+from lwlockstat.tables.model import Column, Table, Value
+from lwlockstat.tables.registry import build_table
+
+# The other tables describe whole runs, and are exported as they are printed.
+PER_INTERVAL = frozenset(
+    {"locks", "queues", "commands", "time", "flushes", "health"}
+    | {"blame", "instances", "queries", "longest", "stacks"}
+)
+_INTERVAL_COLUMNS = (
+    Column("interval_start", "instant"),
+    Column("interval_seconds", "number"),
+    Column("file"),
+    Column("run", "id"),
+    Column("cycle", "id"),
+    Column("host"),
+    Column("level"),
+    # A JSON object, because the keys differ between captures and the schema cannot.
+    Column("labels"),
+)
+
+
+def export_parquet(
+    sources: Iterable[RecordSource], name: str, options: ReportOptions, stream: IO[bytes]
+) -> list[str]:
+    """Write the file and return the warnings that go with it."""
+    if name not in PER_INTERVAL:
+        table = build_table(name, summarize(sources, options))
+        with closing(ParquetWriter(stream, _storable_columns(table))) as writer:
+            writer.write(table, {})
+        return table.warnings
+    if options.splits:
+        raise UsageError(
+            f"--by {options.splits[0]} has no use with --format parquet",
+            "Every row already has its interval, cycle, file and labels.",
+        )
+    whole = Summary(options)
+    single = replace(options, since=None, until=None)
+    columns = [*_INTERVAL_COLUMNS, *build_table(name, Summary(single)).data_columns()]
+    with closing(ParquetWriter(stream, columns)) as writer:
+        for run, interval in _intervals(sources, whole):
+            part = Summary(single)
+            part.names = whole.names
+            part.add_source(run.source, [run.header, interval])
+            writer.write(build_table(name, part), _describe(run, interval))
+    return whole.warnings()
+
+
+def _intervals(sources: Iterable[RecordSource], whole: Summary) -> Iterator[tuple[Run, Interval]]:
+    """Each comes late by one, because the names for its IDs are in the records after it."""
+    held: tuple[Run, Interval] | None = None
+    for source in sources:
+        whole.add_source(source.name, ())
+        for record in source.records:
+            left_out = whole.outside_window + whole.untimed
+            whole.add(record)
+            if isinstance(record, Interval) and whole.outside_window + whole.untimed == left_out:
+                if held:
+                    yield held
+                held = whole.runs[-1], record
+    if held:
+        yield held
+
+
+def _describe(run: Run, interval: Interval) -> dict[str, Value]:
+    return {
+        "interval_start": interval.start,
+        "interval_seconds": interval.seconds,
+        "file": run.source.encode(errors="replace").decode(),
+        "run": run.number,
+        "cycle": interval.cycle,
+        "host": run.header.host.name if run.header.host else None,
+        "level": run.level,
+        "labels": json.dumps(run.labels),
+    }
+
+
+def _storable_columns(table: Table) -> list[Column]:
+    """A count that is a mean, or an ID such as the percentile 99.9, needs a fraction."""
+    return [
+        replace(column, kind="number")
+        if column.kind in ("count", "id")
+        and any(isinstance(row[column.name], float) for row in table.rows)
+        else column
+        for column in table.data_columns()
+    ]

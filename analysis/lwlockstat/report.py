@@ -1,0 +1,63 @@
+"""A whole report for people: what was traced, the findings, then the tables."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from lwlockstat.render.markdown import escape_markdown, render_markdown, warning_paragraph
+from lwlockstat.render.text import DEFAULT_WIDTH, render_text, wrap
+from lwlockstat.summary import Summary
+from lwlockstat.tables.heading import describe
+from lwlockstat.tables.model import Table
+from lwlockstat.tables.registry import TABLES, build_table
+
+# What to show by default for input that has no lock data, the first that has rows.
+_WITHOUT_LOCKS = ("helicopter", "waits", "scaling", "latency", "writers")
+
+
+@dataclass
+class Report:
+    heading: list[str]
+    tables: list[Table]
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys(warning for table in self.tables for warning in table.warnings))
+
+    def text(self, *, width: int = DEFAULT_WIDTH, color: bool = False, brief: bool = False) -> str:
+        """Without the warnings, which belong on stderr."""
+        heading = "".join(f"{line}\n" for text in self.heading for line in wrap(text, width))
+        tables = [render_text(each, width=width, color=color, brief=brief) for each in self.tables]
+        return "\n".join(filter(None, [heading, *tables]))
+
+    def warnings_text(self, width: int = DEFAULT_WIDTH) -> str:
+        return "".join(f"{line}\n" for w in self.warnings for line in wrap(f"Warning: {w}", width))
+
+    def markdown(self) -> str:
+        heading = "".join(f"- {escape_markdown(line)}\n" for line in self.heading)
+        warnings = [f"{warning_paragraph(warning)}\n" for warning in self.warnings]
+        tables = [render_markdown(replace(table, warnings=[])) for table in self.tables]
+        return "\n".join(filter(None, [heading, *warnings, *tables]))
+
+
+def build_report(summary: Summary, names: Sequence[str] = ()) -> Report:
+    """The named tables, or else the findings and the default table."""
+    if names:
+        return Report(describe(summary), [build_table(name, summary) for name in names])
+    tables = [build_table(default_table(summary), summary)]
+    if "findings" in TABLES and not summary.options.study:
+        # Sorting, row keys and limits are meant for the main table.
+        options = replace(summary.options, by=(), sort=None, limit=None, min_count=0)
+        findings = build_table("findings", summary, options)
+        tables[:0] = [findings] if findings.rows else []
+    return Report(describe(summary), tables)
+
+
+def default_table(summary: Summary) -> str:
+    """`locks`, unless the input is of a kind that cannot have any."""
+    if any(run.level in ("light", "full") for run in summary.runs):
+        return "locks"
+    if summary.overall().totals.locks:
+        return "locks"
+    options = replace(summary.options, by=summary.options.splits, sort=None)
+    found = (name for name in _WITHOUT_LOCKS if build_table(name, summary, options).rows)
+    return next(found, "locks")

@@ -1,0 +1,79 @@
+"""Regroups waiting time by the keys of a cause: holder, instance or query."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from lwlockstat.capture.causes import BlameRow, InstanceRow, QueryRow
+from lwlockstat.summary import Group, ReportOptions
+from lwlockstat.tables.model import NS_PER_MS, Column, Mark, Row, Table, Value, ratio
+
+R = TypeVar("R", BlameRow, InstanceRow, QueryRow)
+
+REST = "rest"
+UNATTRIBUTED = "unattributed"
+NO_CAUSES = "No wait was attributed. Causes are recorded by the libbpf collector."
+
+WAIT_COLUMNS = (
+    Column("wait_ms", "duration", "ms", "wait"),
+    Column("wait_count", "count", label="waits"),
+    Column("percent", "percent", label="share"),
+    # `rest`, `unattributed` or nothing.
+    Column("note", label=""),
+)
+
+
+def cause_rows(
+    group: Group,
+    causes: Iterable[R],
+    describe: Callable[[R], dict[str, Value]],
+    keys: tuple[str, ...],
+    options: ReportOptions,
+) -> list[Row]:
+    """A row for each distinct value of `keys` among what `describe` gives, heaviest first."""
+    details = [name for name in keys if name != "lock"]
+    ns: Counter[tuple[Value, ...]] = Counter()
+    counts: Counter[tuple[Value, ...]] = Counter()
+    lock_ns: Counter[Value] = Counter()
+    for cause in causes:
+        values = {"lock": cause.lock, **({} if cause.rest else describe(cause))}
+        note = None
+        if details and all(values.get(name) is None for name in details):
+            note = REST if cause.rest else UNATTRIBUTED
+        key = (*map(values.get, keys), note)
+        ns[key] += cause.wait_ns
+        counts[key] += cause.count
+        lock_ns[cause.lock if "lock" in keys and details else None] += cause.wait_ns
+
+    rows = []
+    for key, wait_ns in ns.most_common():
+        if counts[key] >= options.min_count:
+            row = Row({**group.key, **dict(zip((*keys, "note"), key, strict=True))})
+            row.set("wait_ms", wait_ns / NS_PER_MS)
+            row.set("wait_count", counts[key])
+            row.set("percent", ratio(wait_ns, lock_ns[row["lock"] if details else None], 100))
+            rows.append(row)
+    _mark_lower_bounds(rows)
+    return rows
+
+
+def _mark_lower_bounds(rows: list[Row]) -> None:
+    """A key that was light in some interval has that part of its waiting in the rest."""
+    with_rest = {row["lock"] for row in rows if row["note"] == REST and row["wait_ms"]}
+    for row in rows:
+        if row["lock"] in with_rest and row["note"] != REST:
+            row.marks.update(dict.fromkeys(("wait_ms", "wait_count", "percent"), Mark.LOWER_BOUND))
+
+
+def explain_causes(table: Table, groups: Iterable[Group]) -> None:
+    table.empty = NO_CAUSES
+    table.text_rows = 25
+    table.notes.append("Share: of that lock's waiting, or of all where rows are not per lock.")
+    if any(row["note"] == REST for row in table.rows):
+        table.notes.append("Rest: the keys too light to keep in some interval.")
+    for group in groups:
+        health = group.totals.health
+        if dropped := health["detail_map_full"]:
+            table.warnings.append(f"{dropped:,} waits are not attributed, for lack of room.")
+        if any(part.wait_ns and not part.seen["causes"] for _, part in group.parts) and table.rows:
+            table.warnings.append("Some captures have no causes, so part of the waiting is absent.")

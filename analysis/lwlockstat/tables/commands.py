@@ -1,0 +1,67 @@
+"""The commands table: client backends' main loop, by protocol message."""
+
+from collections.abc import Iterable
+
+from lwlockstat.capture.base import NO_PHASE
+from lwlockstat.summary import Group, ReportOptions, Summary
+from lwlockstat.summary.timing import TimingTotal
+from lwlockstat.tables.common import (
+    chosen_keys,
+    count_mark,
+    error_percent,
+    set_timing,
+    spread_columns,
+    timing_columns,
+    with_group_columns,
+)
+from lwlockstat.tables.lock_notes import phase_name
+from lwlockstat.tables.model import Column, Row, Table
+
+_OTHER_STEPS = {"read": "read", "skipped": "skipped", "ready": "ReadyForQuery", "pgstat": "pgstat"}
+NEEDS_COMMANDS = "Record with --commands or --level full."
+
+
+def _columns() -> Iterable[Column]:
+    yield Column("phase", key=True)
+    yield Column("message", key=True, audience="people")
+    yield Column("count", "count", label="count", group="handle")
+    yield from timing_columns("handle", "handle", 0)[1:]
+    yield from spread_columns("handle", "handle", 0)
+    for panel, (step, heading) in enumerate(_OTHER_STEPS.items(), 1):
+        yield from timing_columns(step, heading, panel)
+        yield Column(f"{step}_raw_ms", "duration", "ms", "raw", heading, audience="data")
+    yield Column("error_percent", "percent", label="±", group="error", panel=len(_OTHER_STEPS))
+
+
+def build(summary: Summary, options: ReportOptions) -> Table:
+    chosen_keys(options, ("phase",))
+    table = Table(
+        "commands",
+        "Commands",
+        with_group_columns(options, _columns()),
+        notes=[
+            "Read includes waiting for the client. Skipped: dropped after an error, until Sync. "
+            "ReadyForQuery and pgstat run between messages, and are in the row `-`."
+        ],
+        empty=f"No command was timed. {NEEDS_COMMANDS}",
+    )
+    for group in summary.groups():
+        phases = sorted({phase for _, phase in group.totals.commands})
+        rows = [_row(group, phase, options) for phase in phases]
+        table.rows += sorted(rows, key=lambda row: -row.number("handle_ms"))
+        if group.totals.is_partial("commands"):
+            table.warnings.append("Only part of the traced time has command timing.")
+    return table
+
+
+def _row(group: Group, phase: str, options: ReportOptions) -> Row:
+    steps = {step: each for (step, key), each in group.totals.commands.items() if key == phase}
+    row = Row({**group.key, "phase": phase, "message": phase_name(phase)})
+    if phase != NO_PHASE:
+        steps.setdefault("handle", TimingTotal())
+    for step, timing in steps.items():
+        set_timing(row, step, timing, options)
+    if handle := steps.get("handle"):
+        row.set("count", handle.count, count_mark(handle))
+    row.set("error_percent", error_percent(steps.values()))
+    return row

@@ -1,0 +1,68 @@
+"""A few lines on what a report covers: the server, the method and the time."""
+
+from collections.abc import Iterable
+
+from lwlockstat.render.cells import format_instant, three_digits
+from lwlockstat.summary import Run, Summary
+from lwlockstat.summary.warnings import plural
+
+_LISTED = 3
+
+
+def describe(summary: Summary) -> list[str]:
+    """Plain text, which a renderer must still make safe for its format."""
+    runs = summary.runs
+    labels = (" ".join(f"{key}={value}" for key, value in run.labels.items()) for run in runs)
+    lines = [
+        _list(map(_server, runs)),
+        ", ".join(filter(None, (_list(map(_method, runs)), _span(runs)))),
+        _list(labels, "Labels: "),
+    ]
+    if len(runs) > 1:
+        lines.append(f"{plural(len(runs), 'run')} from {_list(run.source for run in runs)}")
+    return [line for line in lines if line]
+
+
+def _list(items: Iterable[str], prefix: str = "") -> str:
+    distinct = [item for item in dict.fromkeys(items) if item]
+    more = f"; and {len(distinct) - _LISTED:,} more" if len(distinct) > _LISTED else ""
+    return prefix + "; ".join(distinct[:_LISTED]) + more if distinct else ""
+
+
+def _server(run: Run) -> str:
+    server, host = run.header.server, run.header.host
+    parts = []
+    if server:
+        parts.append(f"PostgreSQL {server.version or server.major or ''}".rstrip())
+        if server.port:
+            parts.append(f"port {server.port}")
+    if host and host.name:
+        parts.append(f"on {host.name}")
+    if host and host.cpus:
+        parts.append(plural(host.cpus, "CPU"))
+    return ", ".join(parts)
+
+
+def _method(run: Run) -> str:
+    method = run.header.method
+    if method.level == "imported":
+        return f"Imported ({method.collector})"
+    if method.level == "sql":
+        return "SQL sampling"
+    budget = "" if method.budget is None else f", budget {method.budget * 100:g}%"
+    scope = f" of {plural(len(method.pids), 'backend')}" if method.pids else ""
+    return f"Level {method.level} ({method.collector}{budget}){scope}"
+
+
+def _span(runs: list[Run]) -> str:
+    seconds = sum(totals.seconds for run in runs for totals in run.totals_by_cycle.values())
+    starts = [run.start for run in runs if run.start is not None]
+    ends = [run.end for run in runs if run.end is not None]
+    parts = [f"{three_digits(seconds)} s traced"] if seconds else []
+    if len(runs) == 1 and runs[0].cycles > 1:
+        parts[:1] = [" ".join([*parts, f"in {plural(runs[0].cycles, 'cycle')}"])]
+    if starts and ends:
+        first, last = format_instant(min(starts)), format_instant(max(ends))
+        day = first.partition(" ")[0]
+        parts.append(f"{first} to {last.removeprefix(day + ' ')}")
+    return ", ".join(parts)

@@ -1,0 +1,54 @@
+"""The health table: what could not be measured, and what measuring cost."""
+
+from collections.abc import Iterator
+
+from lwlockstat.capture.health import LOSSES, NOTICES
+from lwlockstat.summary import Group, ReportOptions, Summary
+from lwlockstat.tables.common import chosen_keys, with_group_columns
+from lwlockstat.tables.lock_notes import lwlock_cpu_percent, overhead_percent
+from lwlockstat.tables.model import Column, Mark, Row, Table
+
+_COLUMNS = (Column("counter", key=True), Column("value", "number"), Column("meaning"))
+_ESTIMATES = ("overhead_percent", "lwlock_cpu_percent")
+
+_Counter = tuple[str, float | None, str]
+
+
+def build(summary: Summary, options: ReportOptions) -> Table:
+    chosen_keys(options, ())
+    table = Table("health", "Health", with_group_columns(options, _COLUMNS))
+    counters = [
+        (group.key, counter)
+        for group in summary.groups() or [summary.overall()]
+        for counter in _counters(group)
+    ]
+    counters += [({}, counter) for counter in _gaps(summary)]
+    for key, (name, value, meaning) in counters:
+        row = Row({**key, "counter": name, "meaning": meaning})
+        row.set("value", value, Mark.ESTIMATE if name in _ESTIMATES else None)
+        table.rows.append(row)
+    return table
+
+
+def _counters(group: Group) -> Iterator[_Counter]:
+    totals = group.totals
+    yield (
+        "lost_events",
+        totals.lost_events,
+        "events that happened while tracing and are in no table",
+    )
+    for name in (*LOSSES, *NOTICES, *sorted(totals.health.keys() - {*LOSSES, *NOTICES})):
+        if name in totals.health and name != "lost_events":
+            yield name, totals.health[name], (LOSSES | NOTICES).get(name, "")
+    yield "intervals", totals.intervals, "intervals in this report"
+    yield "traced_seconds", totals.seconds, "traced time, without pauses and gaps"
+    yield "overhead_percent", overhead_percent(totals), "CPU cost of tracing, beside the server's"
+    yield "lwlock_cpu_percent", lwlock_cpu_percent(totals), "the server's CPU in LWLock code"
+    if unknown := group.samples.sums["unknown"]:
+        yield "unknown_wait_samples", unknown, "sessions that the sampling role could not see"
+
+
+def _gaps(summary: Summary) -> Iterator[_Counter]:
+    yield "gaps", summary.gap_counts.total(), "spans that should have been recorded and were not"
+    for source, seconds in summary.gap_seconds.items():
+        yield f"gap_seconds_{source}", seconds, f"time missing from the {source} data"

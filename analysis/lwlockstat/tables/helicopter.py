@@ -1,0 +1,133 @@
+"""Paul van den Bogaard's helicopter table: where client backends' time went, one row a run."""
+
+from lwlockstat.summary import ReportOptions, Run, Summary
+from lwlockstat.summary.timing import TimingTotal, merge_timings
+from lwlockstat.summary.totals import Totals
+from lwlockstat.tables.commands import NEEDS_COMMANDS
+from lwlockstat.tables.common import (
+    average_mark,
+    chosen_keys,
+    count_mark,
+    time_mark,
+    total_ns,
+    with_group_columns,
+)
+from lwlockstat.tables.model import NS_PER_MS, NS_PER_S, Column, Mark, Row, Table, ratio
+
+
+def _time_columns(step: str) -> list[Column]:
+    return [
+        Column(f"{step}_s", "duration", "s", "total", step),
+        Column(f"{step}_avg_ms", "duration", "ms", "avg", step),
+    ]
+
+
+_COLUMNS = (
+    Column("clients", "count", key=True),
+    Column("pgstat_count", "count", label="count", group="pgstat"),
+    *_time_columns("pgstat"),
+    Column("command_count", "count", label="commands"),
+    *_time_columns("read"),
+    *_time_columns("handle"),
+    Column("wait_count", "count", label="count", group="wait"),
+    *_time_columns("wait"),
+    Column("tpm", "count", panel=1),
+    Column("response_s", "duration", "s", "response", panel=1),
+    Column("explained_s", "duration", "s", "explained", panel=1),
+    Column("ready_s", "duration", "s", "ready", panel=1),
+    Column("traced_s", "duration", "s", "traced", panel=1),
+    Column("cpu_s", "duration", "s", audience="data"),
+    Column("cpu_avg_ms", "duration", "ms", "per command", "real CPU", panel=2),
+    Column("cpus", "number", label="CPUs", group="real CPU", panel=2),
+    Column("approx_cpu_avg_ms", "duration", "ms", "per command", "handle - wait", panel=2),
+    Column("approx_cpus", "number", label="CPUs", group="handle - wait", panel=2),
+    Column("file", audience="data"),
+)
+
+
+def build(summary: Summary, options: ReportOptions) -> Table:
+    chosen_keys(options, ())
+    columns = [c for c in _COLUMNS if c.name != "file" or "file" not in options.splits]
+    table = Table(
+        "helicopter",
+        "Client backends by run",
+        with_group_columns(options, columns),
+        notes=[
+            "Explained is (pgstat + read + handle) / clients, and should be near the traced time. "
+            "Handle - wait is the study's reading of CPU, which includes run-queue and other waits."
+        ],
+        empty=f"No run has totals for client backends. {NEEDS_COMMANDS}",
+    )
+    for group in summary.groups():
+        rows = []
+        for run, totals in group.parts:
+            if totals.commands or totals.seen["clients.wait_ns"]:
+                rows.append(_row(run, totals, options))
+                rows[-1].values.update({**group.key, "clients": rows[-1]["clients"]})
+        table.rows += sorted(rows, key=lambda row: row.number("clients"))
+    if any(row["command_count"] is None for row in table.rows):
+        table.warnings.append(f"A run has no command timing. {NEEDS_COMMANDS}")
+    return table
+
+
+def _row(run: Run, totals: Totals, options: ReportOptions) -> Row:
+    row = Row({"file": run.source, "traced_s": totals.seconds or None})
+    # The load generator's count says nothing of a few chosen backends.
+    clients: float | None = None if run.header.method.pids else run.clients
+    if clients is None:
+        clients = ratio(totals.whole("clients.lifetime_ns"), totals.seconds * NS_PER_S)
+    row.set("clients", clients)
+    if load := run.load:
+        row.set("tpm", None if load.tps is None else load.tps * 60)
+        row.set("response_s", ratio(load.latency_ms, 1000))
+
+    steps = {
+        "pgstat": _step(totals, "pgstat"),
+        "read": _step(totals, "read"),
+        "handle": _step(totals, "handle", "skipped"),
+        "ready": _step(totals, "ready"),
+        "wait": _client_waits(run, totals),
+    }
+    seconds: dict[str, float] = {}
+    for name, timing in steps.items():
+        if timing is not None:
+            seconds[name] = total_ns(timing, options) / NS_PER_S
+            average = ratio(seconds[name], timing.count, 1000)
+            count_name = "command_count" if name == "handle" else f"{name}_count"
+            row.set(count_name, timing.count, count_mark(timing))
+            row.set(f"{name}_s", seconds[name], time_mark(timing, options))
+            row.set(f"{name}_avg_ms", average, average_mark(timing, options))
+
+    handle = steps["handle"]
+    mark = count_mark(handle) if handle else None
+    if {"pgstat", "read", "handle"} <= seconds.keys():
+        explained = seconds["pgstat"] + seconds["read"] + seconds["handle"]
+        row.set("explained_s", ratio(explained, clients), mark)
+    if handle and "wait" in seconds and (rest := seconds["handle"] - seconds["wait"]) >= 0:
+        row.set("approx_cpu_avg_ms", ratio(rest, handle.count, 1000), Mark.ESTIMATE)
+        row.set("approx_cpus", ratio(rest, totals.seconds), Mark.ESTIMATE)
+    if (cpu_ns := totals.whole("clients.cpu_ns")) is not None:
+        row.set("cpu_s", cpu_ns / NS_PER_S)
+        row.set("cpus", ratio(cpu_ns / NS_PER_S, totals.seconds))
+        row.set("cpu_avg_ms", ratio(cpu_ns / NS_PER_MS, handle.count if handle else None), mark)
+    return row
+
+
+def _step(totals: Totals, *steps: str) -> TimingTotal | None:
+    result = None
+    for (step, _), timing in totals.commands.items():
+        if step in steps:
+            result = merge_timings(result, timing)
+    return result
+
+
+def _client_waits(run: Run, totals: Totals) -> TimingTotal | None:
+    count, ns = totals.whole("clients.wait_count"), totals.whole("clients.wait_ns")
+    if count is not None and ns is not None:
+        return TimingTotal(count, ns)
+    result = None
+    # The 2008 script traced client backends alone, so all of its waits are theirs.
+    if run.header.server and run.header.server.major == 8:
+        for lock in totals.locks.values():
+            result = merge_timings(result, lock.wait)
+    return result

@@ -1,0 +1,79 @@
+"""What a reader of the lock table needs to know about its figures."""
+
+from lwlockstat.summary import Group, ReportOptions
+from lwlockstat.summary.totals import Totals
+from lwlockstat.tables.model import NS_PER_S, Table, ratio
+
+_MODES = {"E": "exclusive", "S": "shared", "U": "until free"}
+_PHASES = {
+    "P": "Parse",
+    "B": "Bind",
+    "E": "Execute",
+    "S": "Sync",
+    "Q": "simple query",
+    "D": "Describe",
+    "C": "Close",
+    "H": "Flush",
+    "F": "function call",
+    "X": "Terminate",
+    "d": "CopyData",
+    "c": "CopyDone",
+    "f": "CopyFail",
+    "-": "no message",
+    "?": "unknown",
+}
+
+
+def phase_name(letter: str) -> str | None:
+    return _PHASES.get(letter)
+
+
+def lock_notes(everything: Group, table: Table, options: ReportOptions) -> list[str]:
+    notes = []
+    if codes := [str(row["code"]) for row in table.rows if row["code"]]:
+        modes = _explain(_MODES, {code[0] for code in codes})
+        phases = _explain(_PHASES, {code[1:] for code in codes})
+        notes.append(f"Code: mode ({modes}), then phase ({phases}).")
+    if any(row["hold_error_ms"] is not None for row in table.rows):
+        notes.append("Hold time on CPU is sampled; ± is its 95% error. Queued: waiting for a CPU.")
+    if any(row["error_percent"] is not None for row in table.rows):
+        notes.append("All but waits are scaled up from bursts; error is the row's 95% error.")
+    totals = everything.totals
+    if any(lock.acquire and lock.acquire.probe_ns for lock in totals.locks.values()):
+        notes.append(
+            "Totals and averages include the probes' own cost; percentiles and maxima do not."
+            if options.raw
+            else "Times are corrected for the probes' own cost; --raw leaves it in."
+        )
+    share = lwlock_cpu_percent(totals)
+    costs = [] if share is None else [f"About {share:.1f}% of the server's CPU was in LWLock code."]
+    if cost := overhead_sentence(totals):
+        costs.append(cost)
+    return [*notes, " ".join(costs)] if costs else notes
+
+
+def lwlock_cpu_percent(totals: Totals) -> float | None:
+    """By the timer ticks that found a traced process running."""
+    return ratio(totals.sums["cpu_profile.in_lwlock"], totals.sums["cpu_profile.samples"], 100)
+
+
+def overhead_ns(totals: Totals) -> int | None:
+    probes, collector = totals.whole("overhead.probe_ns"), totals.whole("overhead.collector_ns")
+    return None if probes is None or collector is None else probes + collector
+
+
+def overhead_percent(totals: Totals) -> float | None:
+    """The estimated cost of tracing, as a share of the CPU time that the server used with it."""
+    return ratio(overhead_ns(totals), totals.whole("overhead.server_cpu_ns"), 100)
+
+
+def overhead_sentence(totals: Totals) -> str | None:
+    if (ns := overhead_ns(totals)) is None:
+        return None
+    percent = overhead_percent(totals)
+    share = "" if percent is None else f", {percent:.1f}% of the server's"
+    return f"Tracing cost about {ns / NS_PER_S:.3f} s of CPU{share}."
+
+
+def _explain(names: dict[str, str], used: set[str]) -> str:
+    return ", ".join(f"{letter} {name}" for letter, name in names.items() if letter in used)

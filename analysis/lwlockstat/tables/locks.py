@@ -1,0 +1,200 @@
+"""The lock table: hold, acquire, wait and release per lock, mode and phase."""
+
+import math
+from dataclasses import dataclass
+
+from lwlockstat.summary import Group, ReportOptions, Summary
+from lwlockstat.summary.locks import MEASURES, LockTotal
+from lwlockstat.summary.timing import Z_95, TimingTotal
+from lwlockstat.summary.warnings import plural
+from lwlockstat.tables.common import (
+    chosen_keys,
+    count_mark,
+    error_percent,
+    in_ms,
+    set_timing,
+    total_ns,
+    with_group_columns,
+)
+from lwlockstat.tables.lock_columns import lock_columns, study_layout
+from lwlockstat.tables.lock_notes import lock_notes
+from lwlockstat.tables.lock_rows import (
+    LockEntry,
+    first_dynamic_id,
+    gives,
+    lock_entries,
+    reaches_min_count,
+    traced_parts,
+)
+from lwlockstat.tables.model import NS_PER_MS, NS_PER_S, Mark, Row, Table, ratio
+
+_KEYS = ("lock", "mode", "phase")
+_WAIT_EXCEEDS_ACQUIRE = "wait exceeds acquire"
+
+
+@dataclass
+class _Coverage:
+    """Which measures all of a group's captures have. A sum over only some would look whole."""
+
+    # Parts of LockTotal that some captures have and others lack.
+    partial: set[str]
+    # Probes saw every wait, so a lock with none had none.
+    every_wait: bool
+    # Some capture has no hold time by either method.
+    hold_incomplete: bool
+    seconds: float
+
+    @classmethod
+    def of(cls, group: Group) -> "_Coverage":
+        parts = traced_parts(group)
+        # A capture with no rows lacks nothing, except what its level never measures.
+        telling = [(run, totals) for run, totals in parts if totals.locks or run.level == "light"]
+        partial = set()
+        for name in (*MEASURES, "failed"):
+            probed = ("light", "full") if name == "wait" else ()
+            given = {run.level in probed or gives(totals, name) for run, totals in telling}
+            if given == {True, False}:
+                partial.add(name)
+        return cls(
+            partial,
+            every_wait=all(run.level != "imported" for run, _ in parts),
+            hold_incomplete=any(t.locks and not gives(t, "hold", "sampled_hold") for _, t in parts),
+            seconds=sum(totals.seconds for _, totals in parts),
+        )
+
+
+def build(summary: Summary, options: ReportOptions) -> Table:
+    keys = chosen_keys(options, _KEYS)
+    rows: list[Row] = []
+    partial: set[str] = set()
+    hidden = 0
+    for group in summary.groups():
+        coverage = _Coverage.of(group)
+        partial |= coverage.partial
+        entries = lock_entries(group, options, _KEYS)
+        kept = [entry for entry in entries if reaches_min_count(entry, options)]
+        hidden += len(entries) - len(kept)
+        group_rows = [_row(entry, group, coverage, options) for entry in kept]
+        group_rows.sort(key=lambda row: [str(row[key]) for key in keys])
+        rows += sorted(group_rows, key=_time_lost, reverse=not options.study)
+
+    columns = lock_columns(
+        coded="mode" in keys and "phase" in keys,
+        every_call=any(row["acquire_count"] is not None for row in rows),
+        waiting=any(row["waiting_now"] for row in rows),
+    )
+    table = Table(
+        "locks",
+        "LWLocks",
+        with_group_columns(options, study_layout(columns) if options.study else columns),
+        rows,
+        text_rows=None if options.study or options.splits else 15,
+        unbroken=options.study,
+        empty=_why_empty(summary, hidden),
+    )
+    if rows:
+        table.notes = lock_notes(summary.overall(), table, options)
+    if rows and hidden:
+        table.notes.append(f"--min-count hides {plural(hidden, 'row')}.")
+    table.warnings = _warnings(summary, rows, partial, options)
+    return table
+
+
+def _time_lost(row: Row) -> tuple[float, float]:
+    return row.number("wait_ms") + row.number("oldest_wait_ms"), row.number("hold_ms")
+
+
+def _row(entry: LockEntry, group: Group, coverage: _Coverage, options: ReportOptions) -> Row:
+    row, total = entry.start_row(group), entry.total
+    if total.wait is None and coverage.every_wait:
+        total.wait = TimingTotal()
+    timings = {name: getattr(total, name) for name in MEASURES if name not in coverage.partial}
+    if total.sampled_hold:
+        # Single holds were not all seen, so no figure may rest on their count.
+        timings.pop("hold", None)
+    for name, timing in timings.items():
+        set_timing(row, name, timing, options)
+    _set_hold_estimate(row, total, coverage, options)
+    if total.acquire and total.wait and not {"acquire", "wait"} & coverage.partial:
+        _set_nowait(row, total.acquire, total.wait, options)
+    if "failed" not in coverage.partial:
+        row.set("failed_count", total.failed, count_mark(total.acquire) if total.acquire else None)
+    row.set("error_percent", error_percent(timings.values()))
+    if wait := timings.get("wait"):
+        row.set("wait_per_s", ratio(total_ns(wait, options) / NS_PER_S, coverage.seconds))
+
+    if entry.waiting:
+        oldest = max(entry.waiting, key=lambda gauge: gauge.oldest_ns)
+        began_earlier = any(gauge.lower_bound for gauge in entry.waiting)
+        row.set("waiting_now", sum(gauge.waiters for gauge in entry.waiting))
+        row.set(
+            "oldest_wait_ms", in_ms(oldest.oldest_ns), Mark.LOWER_BOUND if began_earlier else None
+        )
+    elif coverage.every_wait:
+        row.set("waiting_now", 0)
+    return row
+
+
+def _set_hold_estimate(
+    row: Row, total: LockTotal, coverage: _Coverage, options: ReportOptions
+) -> None:
+    timed, sampled = total.hold, total.sampled_hold
+    if sampled is None and (timed is None or "hold" not in coverage.partial):
+        return
+    ns = (total_ns(timed, options) if timed else 0) + (sampled.ns if sampled else 0)
+    variance = (timed.variance if timed else 0) + (sampled.variance if sampled else 0)
+    row.set("hold_ms", in_ms(ns), Mark.LOWER_BOUND if coverage.hold_incomplete else Mark.ESTIMATE)
+    if sampled:
+        row.set("hold_error_ms", in_ms(Z_95 * math.sqrt(variance)))
+    if sampled and not timed and "hold" not in coverage.partial:
+        row.set("hold_cpu_ms", in_ms(sampled.on_cpu_ns), Mark.ESTIMATE)
+        row.set("hold_blocked_ms", in_ms(sampled.blocked_ns))
+        row.set("hold_runqueue_ms", in_ms(sampled.runqueue_ns))
+
+
+def _set_nowait(row: Row, acquire: TimingTotal, wait: TimingTotal, options: ReportOptions) -> None:
+    mark = count_mark(acquire)
+    row.set("acquire_nowait_count", acquire.count, mark)
+    raw_ns = acquire.raw_ns - wait.raw_ns
+    if raw_ns < 0:
+        # An estimate may fall short of the exact waits by chance. An exact total cannot.
+        if not acquire.scaled:
+            row.set("flag", _WAIT_EXCEEDS_ACQUIRE)
+        return
+    row.set("acquire_nowait_raw_ms", in_ms(raw_ns), mark)
+    ns = total_ns(acquire, options) - total_ns(wait, options)
+    unresolved = not options.raw and ns < acquire.resolution_ns + wait.resolution_ns
+    if unresolved or ns < Z_95 * math.sqrt(acquire.variance):
+        mark = Mark.BELOW_RESOLUTION
+    ms = max(ns, 0) / NS_PER_MS
+    row.set("acquire_nowait_ms", ms, count_mark(acquire) or mark)
+    row.set("acquire_nowait_avg_ms", ratio(ms, acquire.count), mark)
+
+
+def _warnings(
+    summary: Summary, rows: list[Row], partial: set[str], options: ReportOptions
+) -> list[str]:
+    found = []
+    if partial:
+        names = ", ".join(name for name in (*MEASURES, "failed") if name in partial)
+        found.append(
+            f"The captures were measured differently, and only some have exact figures for: "
+            f"{names}. Those are left out; --by file shows them."
+        )
+    if flagged := sum(row["flag"] == _WAIT_EXCEEDS_ACQUIRE for row in rows):
+        found.append(
+            f"Wait time exceeds acquire time in {plural(flagged, 'row')}, because the source "
+            "did not pair them per call. Acquire without wait is left out there."
+        )
+    unfolded = [run for run, _ in traced_parts(summary.overall()) if first_dynamic_id(run) is None]
+    if (options.fold_dynamic or options.study) and unfolded:
+        found.append(f"{unfolded[0].source} does not say which locks are dynamic: none is folded.")
+    return found
+
+
+def _why_empty(summary: Summary, hidden: int) -> str:
+    if hidden:
+        return f"--min-count hides all {plural(hidden, 'row')}."
+    if any(run.level != "imported" for run, _ in traced_parts(summary.overall())):
+        return "No LWLock event was seen."
+    return "There is no lock data here. Try --table waits, scaling, latency or helicopter."

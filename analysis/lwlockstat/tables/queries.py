@@ -1,0 +1,67 @@
+"""The queries table: waiting time by the waiter's query, database, user or application."""
+
+from lwlockstat.capture.causes import QueryRow
+from lwlockstat.summary import ReportOptions, Run, Summary
+from lwlockstat.summary.evidence import Names
+from lwlockstat.tables.cause_rows import WAIT_COLUMNS, cause_rows, explain_causes
+from lwlockstat.tables.common import chosen_keys, query_text, with_group_columns
+from lwlockstat.tables.model import Column, Table, Value
+
+_OTHER_KEYS = ("database", "user", "application", "backend_type")
+_COLUMNS = (
+    Column("lock", key=True),
+    Column("query_id", "wide_id", label="query ID", key=True),
+    *(Column(name, label=name.replace("_", " "), key=True) for name in _OTHER_KEYS),
+    *WAIT_COLUMNS,
+    Column("query"),
+)
+
+
+def build(summary: Summary, options: ReportOptions) -> Table:
+    keys = chosen_keys(options, ("lock", "query_id"), _OTHER_KEYS)
+    table = Table("queries", "Waiting by query", with_group_columns(options, _COLUMNS))
+    names, groups = summary.names, summary.groups()
+    for group in groups:
+        table.rows += cause_rows(
+            group, group.causes.queries, lambda cause: _describe(cause, names), keys, options
+        )
+    for row in table.rows:
+        row.set("query", query_text(names.queries, row["query_id"]))
+
+    causes = [cause for group in groups for cause in group.causes.queries]
+    whole_ns = sum(cause.wait_ns for cause in causes)
+    unattributed_ns = sum(
+        cause.wait_ns for cause in causes if not cause.query_id and not cause.rest
+    )
+    if "query_id" in keys and unattributed_ns:
+        share = f"{unattributed_ns / whole_ns:.1%} of the waiting has no query ID"
+        if any(cause.query_id for cause in causes):
+            table.notes.append(f"{share}: parsing, background processes, or between statements.")
+        else:
+            table.warnings.append(f"{share}. {_advice(summary.runs[-1])}")
+    explain_causes(table, groups)
+    return table
+
+
+def _describe(cause: QueryRow, names: Names) -> dict[str, Value]:
+    return {
+        # The server uses 0 for none.
+        "query_id": cause.query_id or None,
+        "database": _name(names.databases, cause.database),
+        "user": _name(names.users, cause.user),
+        "application": cause.application,
+        "backend_type": cause.backend_type,
+    }
+
+
+def _name(names: dict[int, str], oid: int | None) -> str | None:
+    return names.get(oid, str(oid)) if oid else None
+
+
+def _advice(run: Run) -> str:
+    major = run.header.server.major if run.header.server else None
+    if major is not None and major < 14:
+        return "Servers before 14 have no compute_query_id and do not publish query IDs."
+    if run.setting("compute_query_id") in ("on", "regress"):
+        return "compute_query_id is on, so these waits were outside any planned statement."
+    return "Set compute_query_id = on and reload; no restart is needed."

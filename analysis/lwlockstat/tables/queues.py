@@ -1,0 +1,51 @@
+"""The queues table: how many others were waiting, and how often one call had to sleep."""
+
+from lwlockstat.summary import ReportOptions, Summary
+from lwlockstat.tables.common import with_group_columns
+from lwlockstat.tables.lock_rows import gives, lock_entries, reaches_min_count, traced_parts
+from lwlockstat.tables.model import Column, Mark, Table, ratio
+
+_COLUMNS = (
+    Column("lock", key=True),
+    Column("lock_id", "id", audience="data"),
+    Column("mode", key=True),
+    Column("phase", key=True),
+    Column("queue_max", "count", label="max", group="others waiting"),
+    Column("queue_avg", "number", label="avg", group="others waiting"),
+    Column("retries_max", "count", label="max", group="sleeps per call"),
+    Column("retries_avg", "number", label="avg", group="sleeps per call"),
+    Column("wait_count", "count", label="waits"),
+)
+
+
+def build(summary: Summary, options: ReportOptions) -> Table:
+    table = Table(
+        "queues",
+        "Queues and retries",
+        with_group_columns(options, _COLUMNS),
+        notes=[
+            "Others waiting: on the same lock instance at the start of a wait; not measured when "
+            "only some backends are traced. Sleeps per call: over the calls that slept."
+        ],
+        text_rows=30,
+        empty="No wait was seen.",
+    )
+    for group in summary.groups():
+        waited = [totals for _, totals in traced_parts(group) if totals.wait_ns]
+        rows = []
+        for entry in lock_entries(group, options, ("lock", "mode")):
+            total = entry.total
+            waits = total.wait.count if total.wait else None
+            if not waits or not reaches_min_count(entry, options):
+                continue
+            row = entry.start_row(group)
+            row.set("wait_count", waits)
+            for name, spread in ("queue", total.queue), ("retries", total.retries):
+                if spread and spread.count:
+                    whole = all(gives(totals, name) for totals in waited)
+                    row.set(f"{name}_max", spread.max, None if whole else Mark.LOWER_BOUND)
+                    average = ratio(spread.total, spread.count)
+                    row.set(f"{name}_avg", average, None if whole else Mark.ESTIMATE)
+            rows.append(row)
+        table.rows += sorted(rows, key=lambda row: (-row.number("wait_count"), str(row["lock"])))
+    return table

@@ -1,0 +1,46 @@
+"""The stacks table: waiting time by where waiters and holders were in the code."""
+
+from lwlockstat.summary import ReportOptions, Summary
+from lwlockstat.tables.cause_rows import REST
+from lwlockstat.tables.common import chosen_keys, in_ms, with_group_columns
+from lwlockstat.tables.model import Column, Row, Table
+
+CUT_SHORT = "[cut short]"
+
+_COLUMNS = (
+    Column("role", key=True),
+    Column("lock", key=True),
+    Column("wait_ms", "duration", "ms", "wait"),
+    # Frames from the outermost in, joined by semicolons.
+    Column("stack"),
+)
+
+
+def build(summary: Summary, options: ReportOptions) -> Table:
+    chosen_keys(options, ())
+    table = Table(
+        "stacks",
+        "Waiting by stack",
+        with_group_columns(options, _COLUMNS),
+        notes=["Each wait counts twice: under the waiter's stack and under the holder's."],
+        text_rows=15,
+        empty="No stack was recorded. Record with --stacks.",
+    )
+    cut_ns = whole_ns = 0
+    for group in summary.groups():
+        for stack in group.causes.stacks:
+            frames = [frame.replace(";", ":") for frame in stack.frames]
+            if stack.cut_short:
+                frames.insert(0, CUT_SHORT)
+                cut_ns += stack.wait_ns
+            whole_ns += stack.wait_ns
+            row = Row({**group.key, "role": stack.role, "lock": stack.lock})
+            row.set("wait_ms", in_ms(stack.wait_ns))
+            row.set("stack", ";".join(frames) or f"[{REST}]")
+            table.rows.append(row)
+    if cut_ns:
+        table.warnings.append(
+            f"Stacks with {cut_ns / whole_ns:.0%} of the time are cut short for want of frame "
+            "pointers. A server built with -fno-omit-frame-pointer gives whole ones."
+        )
+    return table

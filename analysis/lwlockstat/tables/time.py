@@ -1,0 +1,53 @@
+"""The time table: where all of the traced processes' time went."""
+
+from lwlockstat.summary import Group, ReportOptions, Summary
+from lwlockstat.tables.common import chosen_keys, with_group_columns
+from lwlockstat.tables.model import NS_PER_S, Column, Row, Table, ratio
+
+# The rows should add up to the processes' lifetime within this share.
+_TOLERANCE = 0.02
+
+_COLUMNS = (
+    Column("state", key=True),
+    Column("wait_event_type", label="type", key=True),
+    Column("wait_event", label="wait event", key=True),
+    Column("seconds", "duration", "s", "time"),
+    Column("percent", "percent", label="share"),
+    Column("processes", "number"),
+)
+
+
+def build(summary: Summary, options: ReportOptions) -> Table:
+    chosen_keys(options, ())
+    table = Table(
+        "time",
+        "Where the time went",
+        with_group_columns(options, _COLUMNS),
+        notes=["Processes: the mean number in that state. Run queue: ready, but without a CPU."],
+        text_rows=None if options.splits else 25,
+        empty="These captures do not account for time. Record with the libbpf collector.",
+    )
+    for group in summary.groups():
+        totals = group.totals
+        whole_ns = totals.time.total()
+        accounted = [part for _, part in group.parts if part.seen["time"]]
+        complete = not any(part.is_partial("time") for part in accounted)
+        traced_s = sum(part.seconds for part in accounted) if complete else None
+        for (state, kind, event), ns in sorted(totals.time.items(), key=lambda item: -item[1]):
+            row = Row({**group.key, "state": state, "wait_event_type": kind, "wait_event": event})
+            row.set("seconds", ns / NS_PER_S)
+            row.set("percent", ratio(ns, whole_ns, 100))
+            row.set("processes", ratio(ns / NS_PER_S, traced_s))
+            table.rows.append(row)
+        table.warnings += _check(group)
+    return table
+
+
+def _check(group: Group) -> list[str]:
+    totals = group.totals
+    if totals.is_partial("time"):
+        return ["Only part of the traced time is accounted for in the time table."]
+    share = ratio(totals.time.total(), totals.whole("lifetime_ns"))
+    if totals.time and share is not None and abs(share - 1) > _TOLERANCE:
+        return [f"The time table adds up to {share:.1%} of the traced processes' lifetime."]
+    return []

@@ -1,0 +1,144 @@
+"""`lwlockstat report`: tables from captures and from other programs' files."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, BinaryIO
+
+import typer
+
+from lwlockstat.errors import UsageError
+from lwlockstat.render.formats import RENDERERS, render_table
+from lwlockstat.report import build_report, default_table
+from lwlockstat.summary import ReportOptions, Summary, summarize
+from lwlockstat.tables.registry import TABLES, build_table, check_table_name
+from lwlockstat_cli.options import Force, create_output, warn
+from lwlockstat_cli.printing import print_report
+
+EXAMPLES = """
+lwlockstat report run.jsonl
+lwlockstat report run.jsonl --table blame,instances --since 14:05 --until 14:10
+lwlockstat report captures/ --by lock,cycle --sort wait_avg_ms --format csv
+lwlockstat report run.jsonl --study --min-count 100000
+lwlockstat report sweep/ -o study.html
+"""
+
+_FORMATS = (*RENDERERS, "html", "svg", "png", "parquet")
+_BY_SUFFIX = {f".{name}": name for name in _FORMATS} | {".md": "markdown", ".htm": "html"}
+_MANY_TABLES = ("text", "markdown")
+_BINARY = ("png", "parquet")
+
+
+def _option(name: str, metavar: str, text: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(name, metavar=metavar, help=text)
+    return option
+
+
+def report(
+    files: Annotated[
+        list[str], typer.Argument(metavar="FILE...", help="Files, folders, or - for stdin.")
+    ],
+    table: Annotated[
+        list[str] | None, _option("--table", "NAME,...", f"Any of: {', '.join(TABLES)}.")
+    ] = None,
+    format: Annotated[
+        str | None,
+        _option("--format", "FORMAT", f"One of: {', '.join(_FORMATS)}. Default: by -o's suffix."),
+    ] = None,
+    output: Annotated[
+        str, typer.Option("-o", "--output", metavar="FILE", help="Write here instead of stdout.")
+    ] = "-",
+    force: Force = False,
+    by: Annotated[
+        list[str] | None,
+        _option("--by", "COLUMN,...", "Row keys such as lock; or cycle, file, run, a label's key."),
+    ] = None,
+    sort: Annotated[
+        str | None, _option("--sort", "COLUMN[:asc]", "Measures sort largest first.")
+    ] = None,
+    since: Annotated[
+        str | None, _option("--since", "T", "An offset (90s), a time of day, or a date and time.")
+    ] = None,
+    until: Annotated[str | None, _option("--until", "T", "As --since.")] = None,
+    min_count: Annotated[
+        int,
+        typer.Option(min=0, metavar="N", help="Hide rows with fewer acquisitions, or else waits."),
+    ] = 0,
+    limit: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Rows in text; 0 for all.")
+    ] = None,
+    raw: Annotated[
+        bool, typer.Option("--raw", help="Leave the probes' cost in the times.")
+    ] = False,
+    fold_dynamic: Annotated[
+        bool, typer.Option("--fold-dynamic", help="One row for all but the individual locks.")
+    ] = False,
+    study: Annotated[
+        bool, typer.Option("--study", help="The 2008 study's folding, order and layout.")
+    ] = False,
+    chart: Annotated[
+        str | None, _option("--chart", "NAME", "The chart for --format svg or png.")
+    ] = None,
+) -> None:
+    """Print tables from captures, or from what pgbench, psql or the 2008 script wrote."""
+    from lwlockstat.readers import read_sources
+
+    names = _split(table, "--table")
+    format = format.lower() if format else _BY_SUFFIX.get(Path(output).suffix.lower(), "text")
+    _check(names, format, output, chart)
+    options = ReportOptions(
+        _split(by, "--by"), sort, since, until, min_count, raw, fold_dynamic, study, limit
+    )
+    if format == "text" and output == "-":
+        print_report(build_report(summarize(read_sources(files), options), names))
+        return
+    # Opened first, so that an unwritable path is refused before a long read.
+    with create_output(output, force=force) as stream:
+        if format == "parquet":
+            from lwlockstat.export import export_parquet
+
+            warnings = export_parquet(read_sources(files), (*names, "locks")[0], options, stream)
+        else:
+            warnings = _write(summarize(read_sources(files), options), names, format, chart, stream)
+    for warning in warnings:
+        warn(warning)
+
+
+def _split(lists: list[str] | None, option: str) -> tuple[str, ...]:
+    names = [name.strip() for text in lists or () for name in text.split(",")]
+    if "" in names:
+        raise UsageError(f"{option} has an empty name", "Give names separated by commas.")
+    return tuple(dict.fromkeys(names))
+
+
+def _check(names: tuple[str, ...], format: str, output: str, chart: str | None) -> None:
+    for name in names:
+        check_table_name(name)
+    if format not in _FORMATS:
+        raise UsageError(f"there is no format `{format}`", f"Choose from: {', '.join(_FORMATS)}.")
+    if len(names) > 1 and format not in _MANY_TABLES:
+        raise UsageError(f"--format {format} takes one table", "Run the command once for each.")
+    if chart is not None and format not in ("svg", "png"):
+        raise UsageError("--chart needs --format svg or png", "--format html has every chart.")
+    if not output:
+        raise UsageError("-o is empty", "Give a file name, or leave it out.")
+    if format in _BINARY and output == "-" and sys.stdout.isatty():
+        raise UsageError(f"--format {format} is not for a terminal", "Give -o FILE.")
+
+
+def _write(
+    summary: Summary, names: tuple[str, ...], format: str, chart: str | None, stream: BinaryIO
+) -> list[str]:
+    """Write the report and return its warnings."""
+    if format in _MANY_TABLES:
+        whole = build_report(summary, names)
+        # A saved report is read without the stderr that came with it.
+        parts = [whole.text(), whole.warnings_text()] if format == "text" else [whole.markdown()]
+        text, warnings = "\n".join(filter(None, parts)), whole.warnings
+    else:
+        name = names[0] if names else "stacks" if format == "folded" else default_table(summary)
+        table = build_table(name, summary)
+        text, warnings = render_table(table, format), table.warnings
+        if not table.rows:
+            warnings.append(table.empty)
+    stream.write(text.encode())
+    return warnings

@@ -1,0 +1,47 @@
+"""Prints reports as suits the terminal."""
+
+import os
+import shutil
+import sys
+
+from lwlockstat.render.text import DEFAULT_WIDTH
+from lwlockstat.report import Report, build_report
+from lwlockstat.summary import Summary
+from lwlockstat_cli.messages import warn
+
+_NARROWEST = 40
+
+
+def terminal_width() -> int:
+    """The terminal's, or COLUMNS; a pipe gets the width that mail and pagers can show."""
+    return max(shutil.get_terminal_size((DEFAULT_WIDTH, 0)).columns, _NARROWEST)
+
+
+def wants_color() -> bool:
+    plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return sys.stdout.isatty() and not plain
+
+
+def print_text(text: str) -> None:
+    """Whatever the locale: a terminal that lacks a character gets a plainer one."""
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        data = text.encode(encoding)
+    except UnicodeEncodeError:
+        data = text.translate(str.maketrans("µ·…±", "u..~")).encode(encoding, "replace")
+    sys.stdout.flush()
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
+
+
+def print_report(report: Report | Summary, *, brief: bool = False, warnings: bool = True) -> None:
+    """The text report on stdout, then its warnings on stderr, where they are read last.
+
+    A Summary gives what `lwlockstat report` prints by default. `brief` keeps to one panel of
+    each table and leaves out the notes.
+    """
+    if isinstance(report, Summary):
+        report = build_report(report)
+    print_text(report.text(width=terminal_width(), color=wants_color(), brief=brief))
+    for warning in report.warnings if warnings else ():
+        warn(warning)
