@@ -1,4 +1,4 @@
-/* lwt: takes LWLocks in known patterns. For tests only; lwt--1.0.sql describes the functions. */
+/* lwt: takes LWLocks in known patterns. For tests only; lwt.sql describes the functions. */
 #ifndef LWT_H
 #define LWT_H
 

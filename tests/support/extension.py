@@ -1,4 +1,4 @@
-"""Builds and drives the test extension. tests/extension/lwt--1.0.sql lists the arguments.
+"""Builds and drives the test extension. tests/extension/lwt.sql lists the arguments.
 
 with Backend(cluster) as holder, Backend(cluster) as waiter:
     totals = waiter.run("acquire", mode="shared", count=1009, hold_us=5)
@@ -35,15 +35,22 @@ def _compile(server: Installation) -> TemporaryDirectory:
     directory = TemporaryDirectory(prefix="lwlockstat-extension-")
     options = ["-shared", "-fPIC", "-O2", "-g", "-Wall", "-Werror", "-D_GNU_SOURCE"]
     options += ["-fno-strict-aliasing", "-fwrapv", "-fno-omit-frame-pointer"]
-    options += ["-isystem", server.pg_config("--includedir-server")]
+    options += ["-isystem", str(server.server_headers)]
+    # conda-forge's 18 was configured on a glibc that still had this header.
+    (Path(directory.name) / "xlocale.h").touch()
+    options += ["-idirafter", directory.name]
     output = Path(directory.name) / "lwt.so"
     Program(["cc", *options, *sorted(SOURCES.glob("*.c")), "-o", output], timeout=120).wait()
     return directory
 
 
 def install_extension(copy: ServerCopy) -> None:
-    library = Path(_compile(copy.original).name) / "lwt.so"
-    copy.add_extension(library, SOURCES / "lwt.control", SOURCES / "lwt--1.0.sql")
+    copy.add_library(Path(_compile(copy.original).name) / "lwt.so")
+
+
+def create_functions(cluster: Cluster, database: str = "postgres") -> None:
+    # Not CREATE EXTENSION: some servers read control files only from their original place.
+    cluster.psql((SOURCES / "lwt.sql").read_text(), database=database)
 
 
 def statement(function: str, **arguments: Argument) -> str:

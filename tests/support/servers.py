@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from lwlockstat_cli.cluster import Cluster, Installation, ServerCopy, Setting, find_installation
-from tests.support.extension import install_extension
+from tests.support.extension import create_functions, install_extension
 
 CACHE = Path(os.environ.get("LWLOCKSTAT_CACHE", "/var/cache/lwlockstat"))
 
@@ -64,7 +64,7 @@ def cluster_with_extension(
         if copy is None:
             install_extension(cluster.copy)
         cluster.start()
-        cluster.psql("CREATE EXTENSION lwt")
+        create_functions(cluster)
         if scale:
             cluster.pgbench("--initialize", "--quiet", f"--scale={scale}")
         yield cluster

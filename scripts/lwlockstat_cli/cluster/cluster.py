@@ -241,6 +241,8 @@ class Cluster:
             "unix_socket_directories": f'"{self.socket_directory}"'
             if "," in str(self.socket_directory)
             else str(self.socket_directory),
+            # conda-forge's servers keep to their original $libdir wherever they run from.
+            "dynamic_library_path": f"{self.copy.pkglibdir}:$libdir",
         }
         lines = [_setting_line(name, value) for name, value in (self.settings | own).items()]
         self.write_file(self.data_directory / "postgresql.conf", "".join(lines))

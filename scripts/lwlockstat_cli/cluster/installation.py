@@ -24,8 +24,9 @@ class Installation:
     pkglibdir: Path
     major: int
 
-    def pg_config(self, option: str) -> str:
-        return _output(self.bindir / "pg_config", option)
+    @property
+    def server_headers(self) -> Path:
+        return _configured_paths(self.bindir, "--includedir-server")[0]
 
     def has_extension(self, name: str) -> bool:
         return (self.sharedir / "extension" / f"{name}.control").exists()
@@ -72,12 +73,20 @@ def _describe(bindir: Path) -> Installation:
     if version is None:
         raise LwlockstatError(f"{bindir / 'postgres'} is not a PostgreSQL server")
     if (bindir / "pg_config").is_file():
-        paths = _output(bindir / "pg_config", "--sharedir", "--pkglibdir").splitlines()
-        return Installation(bindir, Path(paths[0]), Path(paths[1]), int(version[1]))
-    # RPMs keep pg_config in the development package.
-    sharedir = _directory_with("postgres.bki", bindir.parent, "share")
-    pkglibdir = _directory_with("plpgsql.so", bindir.parent, "lib", "lib64")
+        sharedir, pkglibdir = _configured_paths(bindir, "--sharedir", "--pkglibdir")
+    else:
+        # Some distributions keep pg_config in a development package.
+        sharedir = _directory_with("postgres.bki", bindir.parent, "share")
+        pkglibdir = _directory_with("plpgsql.so", bindir.parent, "lib", "lib64")
     return Installation(bindir, sharedir, pkglibdir, int(version[1]))
+
+
+def _configured_paths(bindir: Path, *options: str) -> list[Path]:
+    reported, *paths = _output(bindir / "pg_config", "--bindir", *options).splitlines()
+    if Path(reported).resolve() == bindir:
+        return [Path(path) for path in paths]
+    # The installation was moved, and this pg_config (Debian's 13, for one) did not notice.
+    return [Path(os.path.normpath(bindir / os.path.relpath(path, reported))) for path in paths]
 
 
 def _directory_with(file: str, prefix: Path, *parents: str) -> Path:
@@ -98,8 +107,8 @@ def _output(*command: Path | str) -> str:
 class ServerCopy:
     """A server whose binary has an inode of its own, so that probes on it trap nobody else.
 
-    PostgreSQL finds its other files relative to its binary. They are linked into the same
-    layout, where extensions can be added without touching the original installation.
+    PostgreSQL looks for its other files relative to its binary, so they are linked into the same
+    layout. Libraries can be added without touching the original installation.
     """
 
     def __init__(self, original: Installation) -> None:
@@ -115,12 +124,10 @@ class ServerCopy:
             bindir, sharedir, pkglibdir = (root / path.relative_to(prefix) for path in sources)
             self.postgres = bindir / "postgres"
             self.pkglibdir = pkglibdir
-            self.extension_directory = sharedir / "extension"
             try:
-                for directory in (bindir, pkglibdir, self.extension_directory):
+                for directory in (bindir, sharedir, pkglibdir):
                     _make_public_directory(directory)
                 self.replace_binary(original.bindir / "postgres")
-                _link_entries(original.sharedir / "extension", self.extension_directory)
                 _link_entries(original.sharedir, sharedir)
                 _link_entries(original.pkglibdir, pkglibdir)
             except OSError as error:
@@ -138,11 +145,9 @@ class ServerCopy:
         """Puts a new inode at the binary's path, as a package upgrade does."""
         _install(source, self.postgres, 0o755)
 
-    def add_extension(self, *files: Path) -> None:
-        """Installs an extension's library, control file and scripts."""
-        for file in files:
-            directory = self.pkglibdir if file.suffix == ".so" else self.extension_directory
-            _install(file, directory / file.name, 0o644)
+    def add_library(self, library: Path) -> None:
+        """Lets clusters on this copy load a shared library by its name."""
+        _install(library, self.pkglibdir / library.name, 0o644)
 
 
 def _install(source: Path, destination: Path, mode: int) -> None:

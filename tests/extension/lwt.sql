@@ -30,54 +30,54 @@ CREATE FUNCTION lwt_acquire(
     tranche text = 'test_alpha', instance int = 0, relation regclass = 0, mode text = 'exclusive',
     method text = 'acquire', count bigint = 1, hold_us float8 = 0, gap_us float8 = 0,
     sleep bool = false, max_ms float8 = 0, flag int = 0
-) RETURNS lwt_totals AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
+) RETURNS lwt_totals AS 'lwt' LANGUAGE C STRICT;
 
 -- Takes `locks` neighbouring locks and sets the flag to held. Keeps them until the flag says to go
 -- on, the query is cancelled, or max_ms have passed.
 CREATE FUNCTION lwt_hold(
     tranche text = 'test_alpha', instance int = 0, relation regclass = 0, mode text = 'exclusive',
     locks int = 1, sleep bool = true, max_ms float8 = 120000, flag int = 0
-) RETURNS lwt_totals AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
+) RETURNS lwt_totals AS 'lwt' LANGUAGE C STRICT;
 
 -- A pair that forces exactly `count` waits: in each round lwt_obstruct takes the lock, lets
 -- lwt_wait fall asleep on it, and keeps it for another hold_us.
 CREATE FUNCTION lwt_obstruct(
     tranche text = 'test_alpha', instance int = 0, relation regclass = 0, mode text = 'exclusive',
     count bigint = 1, hold_us float8 = 0, sleep bool = true, flag int = 0
-) RETURNS lwt_totals AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
+) RETURNS lwt_totals AS 'lwt' LANGUAGE C STRICT;
 
 CREATE FUNCTION lwt_wait(
     tranche text = 'test_alpha', instance int = 0, relation regclass = 0, mode text = 'exclusive',
     method text = 'acquire', count bigint = 1, flag int = 0
-) RETURNS lwt_totals AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
+) RETURNS lwt_totals AS 'lwt' LANGUAGE C STRICT;
 
 -- `count` times, takes `depth` (up to 190) neighbouring locks, spins for hold_us, and releases
 -- them in release_order: stack, queue or scattered.
 CREATE FUNCTION lwt_nest(
     tranche text = 'test_alpha', instance int = 0, relation regclass = 0, mode text = 'exclusive',
     depth int = 2, release_order text = 'stack', count bigint = 1, hold_us float8 = 0
-) RETURNS lwt_totals AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
+) RETURNS lwt_totals AS 'lwt' LANGUAGE C STRICT;
 
 -- Takes `depth` locks, spins for hold_us and raises an error, which leaves them to
 -- LWLockReleaseAll.
 CREATE FUNCTION lwt_error(
     tranche text = 'test_alpha', instance int = 0, relation regclass = 0, mode text = 'exclusive',
     depth int = 1, hold_us float8 = 0
-) RETURNS void AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
+) RETURNS void AS 'lwt' LANGUAGE C STRICT;
 
 -- Takes one lock, sets the flag to held, waits to be told to go on, and takes next_instance
 -- exclusively as well. Makes chains and deadlocks; a deadlock lasts until an immediate shutdown.
 CREATE FUNCTION lwt_chain(
     tranche text = 'test_alpha', instance int = 0, relation regclass = 0, mode text = 'exclusive',
     next_instance int = 1, flag int = 0
-) RETURNS lwt_totals AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
+) RETURNS lwt_totals AS 'lwt' LANGUAGE C STRICT;
 
 CREATE FUNCTION lwt_address(tranche text = 'test_alpha', instance int = 0, relation regclass = 0)
-RETURNS bigint AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
+RETURNS bigint AS 'lwt' LANGUAGE C STRICT;
 
 CREATE FUNCTION lwt_tranche_id(tranche text = 'test_alpha', instance int = 0, relation regclass = 0)
-RETURNS int AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
+RETURNS int AS 'lwt' LANGUAGE C STRICT;
 
 -- The processes whose wait event is this tranche.
 CREATE FUNCTION lwt_waiters(tranche text = 'test_alpha', instance int = 0, relation regclass = 0)
-RETURNS int AS 'MODULE_PATHNAME' LANGUAGE C STRICT;
+RETURNS int AS 'lwt' LANGUAGE C STRICT;
