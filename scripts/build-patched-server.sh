@@ -1,0 +1,113 @@
+#!/bin/bash
+# Builds PostgreSQL with --enable-dtrace and the probes of probes/postgres.
+set -euo pipefail
+
+usage() {
+	cat <<END
+usage: ${0##*/} (--source DIR | --debian SUITE) --prefix DIR [OPTION...] [-- CONFIGURE_ARG...]
+
+  --source DIR    an unbuilt source tree of PostgreSQL 15 or 18; it is copied, not changed
+  --debian SUITE  the source package of that Debian suite: bookworm has 15, sid has 18
+  --major N       the version to take from a suite that has several
+  --prefix DIR    where to install; must be empty or new
+  --check         run PostgreSQL's own "make check" before installing
+  --no-patch      build the same server without the patch, to compare with
+END
+}
+
+wrong_usage() {
+	echo "${0##*/}: $1" >&2
+	usage >&2
+	exit 2
+}
+
+scripts=$(dirname "$(realpath "$0")")
+# shellcheck source=scripts/matrix/debian.sh
+source "$scripts/matrix/debian.sh"
+
+source_tree='' suite='' major='' prefix='' check=false apply_patch=true
+while (($#)); do
+	case $1 in
+	--source | --debian | --major | --prefix) [[ ${2:-} ]] || wrong_usage "$1 needs a value" ;;&
+	--source) source_tree=$2 && shift ;;
+	--debian) suite=$2 && shift ;;
+	--major) major=$2 && shift ;;
+	--prefix) prefix=$(realpath -m "$2") && shift ;;
+	--check) check=true ;;
+	--no-patch) apply_patch=false ;;
+	--help | -h) usage && exit ;;
+	--) shift && break ;;
+	*) wrong_usage "unknown option $1" ;;
+	esac
+	shift
+done
+[[ $source_tree$suite && ! ($source_tree && $suite) ]] || wrong_usage "give --source or --debian"
+[[ $prefix ]] || wrong_usage "give --prefix"
+[[ ! -e $prefix || ! $(ls -A "$prefix") ]] || die "$prefix is not empty; choose a new directory"
+for program in cc make bison flex perl patch dtrace; do
+	command -v "$program" >/dev/null ||
+		die "$program is missing; on Debian: apt install gcc make bison flex patch systemtap-sdt-dev"
+done
+
+work=$(mktemp -d -t lwlockstat-build.XXXXXX)
+trap 'rm -rf "$work"' EXIT
+tree=$work/tree
+
+# Shows a step's output only if it fails.
+step() {
+	echo "$1" >&2
+	shift
+	"$@" >"$work/log" 2>&1 || {
+		tail -n 40 "$work/log" >&2
+		die "failed: $*"
+	}
+}
+
+# Upstream's tarball only: Debian's own patches serve its packaging.
+fetch_source() {
+	[[ -w $CACHE ]] || CACHE=$work
+	cd "$work"
+	suite_apt "$suite:source" apt-get source --download-only --only-source "postgresql-$major" &&
+		mkdir "$tree" &&
+		tar --extract --file postgresql-*.orig.tar.* --directory "$tree" --strip-components=1
+}
+
+# The server refuses to run as root.
+run_regression_tests() {
+	local unprivileged=()
+	if ((EUID == 0)); then
+		chmod 755 "$work"
+		chown -R nobody "$tree"
+		unprivileged=(setpriv --reuid=nobody --regid="$(id -g nobody)" --clear-groups)
+	fi
+	"${unprivileged[@]}" make check
+}
+
+if [[ $suite ]]; then
+	[[ $major ]] || major=$([[ $suite == bookworm ]] && echo 15 || echo 18)
+	step "Fetching PostgreSQL $major from Debian $suite" fetch_source
+else
+	[[ -f $source_tree/src/backend/utils/probes.d ]] || die "$source_tree is not PostgreSQL's source"
+	[[ ! -e $source_tree/config.status ]] || die "$source_tree is configured; run make distclean there"
+	mkdir "$tree"
+	tar --create --exclude=.git --directory "$source_tree" . | tar --extract --directory "$tree"
+fi
+cd "$tree"
+
+major=$(sed -n "s/^PACKAGE_VERSION='\([0-9]*\).*/\1/p" configure)
+if $apply_patch; then
+	patch_file=$scripts/../probes/postgres/lwlock-probes-$major.patch
+	[[ -f $patch_file ]] || die "there is no patch for PostgreSQL $major; probes/postgres has 15 and 18"
+	step "Patching" patch --strip=1 --forward --batch --input="$patch_file"
+fi
+
+# PostgreSQL's makefiles generate their headers only when they are the top-level make.
+unset MAKEFLAGS MAKELEVEL MFLAGS
+step "Configuring" ./configure --prefix="$prefix" --enable-dtrace "$@"
+step "Compiling" make --jobs="$(nproc)"
+if $check; then
+	step "Running make check" run_regression_tests
+	grep -E 'All [0-9]+ tests passed' "$work/log" >&2
+fi
+step "Installing in $prefix" make install
+step "Installing pg_stat_statements" make --directory=contrib/pg_stat_statements install
