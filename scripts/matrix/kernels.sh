@@ -1,0 +1,32 @@
+# shellcheck shell=bash
+# Debian's kernels, each with an initramfs that boots into the host's own files.
+
+# What mounting the host needs. Debian builds these as modules.
+GUEST_MODULES=(virtio_pci 9pnet_virtio 9p overlay)
+
+build_kernel() {
+	local directory=$1 suite=$2 package
+	package=$(suite_apt "$suite" apt-cache depends linux-image-amd64 |
+		awk '$1 == "Depends:" { print $2; exit }')
+	unpack_packages "$suite" "$directory/package" "$package"
+	mv "$directory"/package/boot/vmlinuz-* "$directory/vmlinuz"
+	mv "$directory"/package/boot/config-* "$directory/config"
+	build_initramfs "$directory" "${package#linux-image-}"
+	rm -r "$directory/package"
+}
+
+build_initramfs() {
+	local directory=$1 release=$2 module
+	local tree=$directory/package/initramfs
+	install -D /bin/busybox "$tree/bin/busybox"
+	install "$SCRIPTS/matrix/guest-init.sh" "$tree/init"
+	depmod --basedir "$directory/package" "$release"
+	modprobe --dirname "$directory/package" --set-version "$release" --config /dev/null \
+		--show-depends --all "${GUEST_MODULES[@]}" |
+		awk '$1 == "insmod" && !seen[$2]++ { print $2 }' |
+		while read -r module; do
+			cp "$module" "$tree"
+			echo "/${module##*/}"
+		done >"$tree/modules"
+	(cd "$tree" && find . | cpio --quiet --create --format=newc) >"$directory/initramfs"
+}
