@@ -1,0 +1,56 @@
+# `make demo` shows the product; `make test` checks it. docs/testing.md has the rest.
+
+PYTHON ?= python3
+LWLOCKSTAT_CACHE ?= /var/cache/lwlockstat
+
+BIN := $(CURDIR)/.venv/bin
+# Root leaves no bytecode or cache in the checkout, where its owner could not remove them.
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env PYTHONDONTWRITEBYTECODE=1 \
+	LWLOCKSTAT_CACHE="$(LWLOCKSTAT_CACHE)" $(if $(NO_COLOR),NO_COLOR=1) \
+	$(if $(DEBIAN_MIRROR),DEBIAN_MIRROR="$(DEBIAN_MIRROR)")
+ROOT_PYTEST := $(AS_ROOT) "$(BIN)/pytest" -p no:cacheprovider
+
+C_FILES = $(shell find probes tests -name '*.[ch]')
+SHELL_FILES = .ci/run $(shell find bpftrace dtrace probes scripts tests -name '*.sh')
+
+.PHONY: setup packages test-setup matrix demo lint test test-matrix bench
+.NOTPARALLEL:
+
+setup: packages .venv/installed
+	@$(MAKE) --silent -C probes/bpf
+
+packages:
+	@scripts/setup.sh base
+
+.venv/installed: pyproject.toml | packages
+	$(PYTHON) -m venv .venv
+	"$(BIN)/pip" install --quiet --editable '.[dev]'
+	touch $@
+
+test-setup: setup
+	@scripts/setup.sh test
+
+matrix: test-setup
+	@scripts/setup.sh matrix
+	$(AS_ROOT) scripts/build-matrix.sh
+
+demo: setup
+	$(AS_ROOT) "$(BIN)/lwlockstat" demo $(SCENARIO)
+
+lint: test-setup
+	"$(BIN)/ruff" check
+	"$(BIN)/ruff" format --check
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+	clang-format --dry-run --Werror $(C_FILES)
+	shellcheck --external-sources $(SHELL_FILES)
+
+test: lint
+	"$(BIN)/pytest" -m 'not live and not matrix'
+	$(ROOT_PYTEST) -m 'live and not matrix'
+
+test-matrix: matrix
+	$(ROOT_PYTEST) -m matrix $(PYTEST_ARGS)
+
+bench: matrix
+	$(AS_ROOT) PYTHONPATH="$(CURDIR)/scripts:$(CURDIR)" "$(BIN)/python" -m bench $(BENCH_ARGS)
