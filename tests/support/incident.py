@@ -6,12 +6,15 @@ interval STALL, where it waits 6 s. Interval GAP is missing.
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from lwlockstat.capture import causes, interval, samples
 from lwlockstat.capture.header import FORMAT_VERSION, Header, HostInfo, Method, ServerInfo
 from lwlockstat.capture.load import Latencies, Load, LoadSlice
 from lwlockstat.capture.records import Gap, Record
 from lwlockstat.capture.snapshot import LockState, Snapshot
+from lwlockstat.capture.writer import CaptureWriter
+from lwlockstat.summary import ReportOptions, Summary
 
 START = 1_750_000_000.0
 INTERVALS = 20
@@ -137,10 +140,28 @@ def records(
 
 
 def write(path: Path, made: list[Record]) -> Path:
-    from lwlockstat.capture.writer import CaptureWriter
-
     with path.open("wb") as stream:
         writer = CaptureWriter(stream)
         for record in made:
             writer.write(record)
     return path
+
+
+def study(variant: str, boost: float = 1.0, lock: str = "LockManager") -> list[Record]:
+    """Three repeats at each of four client counts. Throughput peaks at 16."""
+    return [
+        record
+        for clients, tps in ((1, 1000), (4, 3600), (16, 9000), (64, 7000))
+        for repeat in range(3)
+        for record in records(
+            lock,
+            {"variant": variant, "clients": str(clients), "repeat": str(repeat)},
+            round(tps * (boost if clients > 1 else 1) * (0.98 + 0.02 * repeat)),
+        )
+    ]
+
+
+def summary_of(made: list[Record], **options: Any) -> Summary:
+    summary = Summary(ReportOptions(**options))
+    summary.add_source("incident.jsonl", made)
+    return summary

@@ -1,0 +1,164 @@
+"""The charts against the number of clients: scaling, and the helicopter table's three."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any
+
+import altair as alt
+
+from lwlockstat.charts.figure import MUTED, WIDTH, Figure, colours, plot
+from lwlockstat.charts.material import Material, series_name
+from lwlockstat.render.cells import format_cell, printable
+from lwlockstat.tables.model import Table
+
+_HEIGHT = 210
+_LABELLED_COUNTS = 14
+# Client counts that span this factor or more, as doubling ones do, get a logarithmic axis.
+_LOG_SPAN = 16
+
+Point = dict[str, Any]
+
+
+def _points(table: Table, measures: dict[str, str]) -> Iterator[Point]:
+    for name, label in measures.items():
+        if (column := table.column(name)) is None:
+            continue
+        for row in table.rows:
+            if row[name] is not None and row["clients"]:
+                part = printable(
+                    ", ".join(filter(None, (series_name(table, row, "clients"), label)))
+                )
+                clients = round(row.number("clients"), 1)
+                value = format_cell(column, row)
+                yield {
+                    "part": part,
+                    "clients": clients,
+                    "value": row[name],
+                    "estimated": name in row.marks,
+                    "tip": f"{part or name} at {clients:g} clients: {value}",
+                    **{key: row[key] for key in ("tps_low", "tps_high", "peak") if name == "tps"},
+                }
+
+
+def _across(points: list[Point]) -> alt.X:
+    counts = sorted({point["clients"] for point in points})
+    logarithmic = counts[0] > 0 and counts[-1] >= _LOG_SPAN * counts[0]
+    axis = alt.Axis(
+        title="clients (log scale)" if logarithmic else "clients",
+        values=counts if len(counts) <= _LABELLED_COUNTS else alt.Undefined,
+        format="~g",
+        labelOverlap="greedy",
+    )
+    if logarithmic:
+        return alt.X("clients:Q", axis=axis, scale=alt.Scale(type="log", nice=False, padding=14))
+    return alt.X("clients:Q", axis=axis, scale=alt.Scale(zero=False, nice=False, padding=24))
+
+
+def _panel(title: str, points: list[Point], width: int, *extras: alt.Chart) -> alt.LayerChart:
+    """Each run is a point, hollow where it is estimated. Lines join the means of repeats."""
+    repeats = defaultdict(list)
+    for point in points:
+        repeats[point["part"], point["clients"]].append(point["value"])
+    means = [{"part": p, "clients": c, "value": fmean(v)} for (p, c), v in repeats.items()]
+    number = "datum.value >= 10000 ? format(datum.value, '~s') : format(datum.value, ',~r')"
+    up = alt.Y("value:Q", axis=alt.Axis(title=None, tickCount=5, labelExpr=number))
+    colour = colours(point["part"] for point in points)
+    marks = [plot(means).mark_line(aria=False, strokeWidth=2)]
+    for estimated in (False, True):
+        if chosen := [point for point in points if point["estimated"] == estimated]:
+            marks.append(plot(chosen).mark_point(filled=not estimated, size=55, opacity=1))
+    layers = [*extras, *(mark.encode(y=up, color=colour) for mark in marks)]
+    return alt.LayerChart(
+        layer=[layer.encode(x=_across(points)) for layer in layers],
+        title=alt.Title(title, frame="group", fontSize=12),
+        width=width,
+        height=_HEIGHT,
+    )
+
+
+def _is_curve(points: list[Point]) -> bool:
+    return len({point["clients"] for point in points}) > 1
+
+
+def _helicopter(
+    material: Material, title: str, caption: str, panels: dict[str, dict[str, str]]
+) -> Figure | None:
+    if (table := material.table("helicopter")) is None:
+        return None
+    found = {name: list(_points(table, measures)) for name, measures in panels.items()}
+    curves = {name: points for name, points in found.items() if _is_curve(points)}
+    if not curves:
+        return None
+    if any(point["estimated"] for points in curves.values() for point in points):
+        caption += " Hollow points are estimates."
+    charts = [_panel(name, points, (WIDTH - 40) // len(curves)) for name, points in curves.items()]
+    return Figure(title, caption, alt.hconcat(*charts).resolve_scale(color="independent"))
+
+
+def throughput(material: Material) -> Figure | None:
+    return _helicopter(
+        material,
+        "Throughput and response time",
+        "As the load generator measured them in each traced run.",
+        {"Transactions per minute": {"tpm": ""}, "Response time, s": {"response_s": ""}},
+    )
+
+
+def commands(material: Material) -> Figure | None:
+    return _helicopter(
+        material,
+        "Commands, handling and lock waits",
+        "Totals over the client backends of each run. Handling includes the waits.",
+        {
+            "Commands": {"command_count": ""},
+            "Time, s": {"handle_s": "handling", "wait_s": "LWLock waits"},
+        },
+    )
+
+
+def cpu(material: Material) -> Figure | None:
+    return _helicopter(
+        material,
+        "CPU time per command",
+        "Handling less LWLock waits only approximates CPU time: it includes every other wait.",
+        {"Time, ms": {"approx_cpu_avg_ms": "handling less waits", "cpu_avg_ms": "real CPU"}},
+    )
+
+
+def scaling(material: Material) -> Figure | None:
+    table = material.table("scaling")
+    if table is None or not _is_curve(rates := list(_points(table, {"tps": ""}))):
+        return None
+    ratios = list(_points(table, {"ratio": ""}))
+    width = (WIDTH - 40) // (2 if ratios else 1)
+    colour = colours(point["part"] for point in rates)
+    ranges = [
+        {**point, "value": point["tps_low"]} for point in rates if point["tps_low"] is not None
+    ]
+    peaks = [{**p, "text": f"peak at {p['clients']:g}"} for p in rates if p["peak"]]
+    extras = [
+        plot(peaks)
+        .mark_text(dy=-12, fontWeight="bold")
+        .encode(y="value:Q", text="text:N", color=colour)
+    ]
+    caption = ""
+    if ranges:
+        whiskers = plot(ranges).mark_rule(opacity=0.55, aria=False)
+        extras.append(whiskers.encode(y="value:Q", y2="tps_high:Q", color=colour))
+        caption = "Whiskers are 95% intervals over the repeats. "
+    charts = [_panel("Transactions per second", rates, width, *extras)]
+    if ratios:
+        caption += "The dashed line is linear scaling."
+        charts.append(_panel("Ratio to one client", ratios, width, _linear(ratios)))
+    return Figure("Scaling", caption.strip(), alt.hconcat(*charts))
+
+
+def _linear(ratios: list[Point]) -> alt.Chart:
+    """Up to a little above the best ratio, so that it does not flatten the measured curves."""
+    top = min(1.15 * max(p["value"] for p in ratios), max(p["clients"] for p in ratios))
+    counts = [max(top, 1) ** (step / 20) for step in range(21)]
+    line = plot({"clients": count, "value": count} for count in counts)
+    return line.mark_line(color=MUTED, strokeDash=[4, 4], strokeWidth=1, aria=False).encode(
+        y="value:Q"
+    )

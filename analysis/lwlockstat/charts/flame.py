@@ -1,0 +1,97 @@
+"""Flame graphs of waiters' and holders' stacks, weighted by waiting time."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import altair as alt
+
+from lwlockstat.capture.causes import StackRow
+from lwlockstat.charts.figure import INK, Figure, plot
+from lwlockstat.charts.material import Material
+from lwlockstat.render.cells import format_duration, printable
+
+_WIDTH = 960
+_FRAME_HEIGHT = 18
+_NARROWEST_PX = 1.0
+_NARROWEST_LABEL_PX = 24
+_DEEPEST = 128
+_CUT_SHORT, _NOT_KEPT = "[cut short]", "[other stacks]"
+_LOCK_SHADE, _UNKNOWN_SHADE = "#d9dee4", "#eceff2"
+_SHADES = {
+    "waiter": ("#a9cbea", "#bcd7f0", "#98c0e4", "#cbe0f3"),
+    "holder": ("#f8c496", "#fad2ae", "#f6b57e", "#fbdcc0"),
+}
+_TITLES = {"waiter": "Where the waiters were", "holder": "Where the holders released the lock"}
+
+
+@dataclass
+class Frame:
+    ns: int = 0
+    callees: dict[str, "Frame"] = field(default_factory=dict)
+
+
+def call_tree(stacks: Iterable[StackRow]) -> Frame:
+    """The locks, and above each the merged stacks."""
+    root = Frame()
+    for stack in stacks:
+        frames = stack.frames[-_DEEPEST:]
+        cut = [_CUT_SHORT] if stack.cut_short or len(frames) < len(stack.frames) else []
+        frame = root
+        frame.ns += stack.wait_ns
+        for name in (stack.lock, *cut, *(frames or [_NOT_KEPT])):
+            frame = frame.callees.setdefault(name, Frame())
+            frame.ns += stack.wait_ns
+    return root
+
+
+def _boxes(
+    parent: Frame, role: str, total_ns: int, left: float = 0, depth: int = 0
+) -> Iterator[dict[str, str | float]]:
+    for name, frame in sorted(parent.callees.items(), key=lambda item: -item[1].ns):
+        width = _WIDTH * frame.ns / total_ns
+        if width < _NARROWEST_PX:
+            return
+        shade = _SHADES[role][sum(map(ord, name)) % len(_SHADES[role])]
+        share = f"{frame.ns / total_ns:.1%}"
+        yield {
+            "name": printable(name),
+            "tip": f"{printable(name)}: {format_duration(frame.ns)} of waiting, {share}",
+            "left": left,
+            "right": left + width,
+            "depth": depth,
+            "shade": _UNKNOWN_SHADE if name.startswith("[") else shade if depth else _LOCK_SHADE,
+        }
+        yield from _boxes(frame, role, total_ns, left, depth + 1)
+        left += width
+
+
+def _graph(role: str, boxes: list[dict[str, str | float]]) -> alt.LayerChart:
+    across = alt.X("left:Q", axis=None, scale=alt.Scale(domain=[0, _WIDTH], nice=False))
+    up = alt.Y("depth:O", axis=None, sort="descending")
+    frames = plot(boxes).encode(x=across, y=up)
+    fills = frames.mark_rect(stroke="white", strokeWidth=1, cornerRadius=2).encode(
+        x2="right:Q", color=alt.Color("shade:N", scale=None)
+    )
+    labels = (
+        frames.transform_filter(f"datum.right - datum.left > {_NARROWEST_LABEL_PX}")
+        .mark_text(align="left", dx=4, color=INK, limit=alt.ExprRef("datum.right - datum.left - 8"))
+        .encode(text="name:N")
+    )
+    return alt.LayerChart(
+        layer=[fills, labels], title=_TITLES[role], width=_WIDTH, height=alt.Step(_FRAME_HEIGHT)
+    )
+
+
+def flame(material: Material) -> Figure | None:
+    stacks = list(material.overall.causes.stacks) if material.overall else []
+    graphs = []
+    for role in _TITLES:
+        root = call_tree(stack for stack in stacks if stack.role == role and stack.wait_ns)
+        if boxes := list(_boxes(root, role, root.ns)):
+            graphs.append(_graph(role, boxes))
+    if not graphs:
+        return None
+    caption = "Width is waiting time. Each stack stands on its lock, with callees above callers."
+    if any(stack.cut_short for stack in stacks):
+        caption += f" Stacks on {_CUT_SHORT} lack their callers, for want of frame pointers."
+    return Figure("Where in the code", caption, alt.vconcat(*graphs))

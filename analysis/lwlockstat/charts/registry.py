@@ -1,0 +1,91 @@
+"""The list of charts. Importing this does not import the charting libraries."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from lwlockstat.charts.material import Material
+from lwlockstat.errors import LwlockstatError, UsageError
+
+if TYPE_CHECKING:
+    from lwlockstat.charts.figure import Figure
+
+IMAGE_FORMATS = ("svg", "png")
+
+
+@dataclass(frozen=True)
+class ChartEntry:
+    # In this package, with a function `(material) -> Figure | None` of the chart's name.
+    module: str
+    # The tables that it illustrates. A page puts it above the first.
+    tables: tuple[str, ...]
+    needs: str
+
+
+_RUNS = "runs at two or more client counts"
+CHARTS = {
+    "timeline": ChartEntry("timeline", (), "records with a clock"),
+    "locks": ChartEntry("breakdowns", ("locks",), "lock waits or holds"),
+    "time": ChartEntry("breakdowns", ("time",), "a capture from the libbpf collector"),
+    "waits": ChartEntry("breakdowns", ("waits",), "sampled wait events (record --dsn)"),
+    "writers": ChartEntry("breakdowns", ("writers",), "buffer writes (record --dsn)"),
+    "scaling": ChartEntry("clients", ("scaling",), _RUNS),
+    "throughput": ChartEntry("clients", ("helicopter",), f"traced {_RUNS}, with their results"),
+    "commands": ChartEntry("clients", ("helicopter",), f"traced {_RUNS}"),
+    "cpu": ChartEntry("clients", ("helicopter",), f"{_RUNS}, recorded with --commands"),
+    "latency": ChartEntry("latency", ("latency", "cdf"), "a sweep, or pgbench's transaction log"),
+    "flame": ChartEntry("flame", ("stacks",), "a capture recorded with --stacks"),
+}
+_COMPARISON_CHARTS = {
+    "changes": ChartEntry(
+        "comparison", ("compare_summary", "compare_scaling", "compare_latency"), "throughput"
+    ),
+    "moved": ChartEntry("comparison", ("compare_summary", "compare_locks"), "lock waits"),
+}
+_ALL = CHARTS | _COMPARISON_CHARTS
+
+
+def require_libraries() -> None:
+    try:
+        for name in ("altair", "vl_convert", "jinja2"):
+            import_module(name)
+    except ImportError as error:
+        raise LwlockstatError(
+            f"HTML and charts need {error.name}, which is not installed",
+            "Install it with: pip install 'lwlockstat[charts]'",
+        ) from error
+
+
+def build_chart(name: str, material: Material) -> "Figure | None":
+    """None when the material has no data for it."""
+    require_libraries()
+    module = import_module(f"{__package__}.{_ALL[name].module}")
+    figure: Figure | None = getattr(module, name)(material)
+    return figure
+
+
+def charts_of(table: str) -> list[str]:
+    return [name for name, entry in _ALL.items() if table in entry.tables]
+
+
+def choose_chart(chart: str | None, table: str | None) -> str:
+    """The chart that `--chart` names, or else the first of `--table`, which defaults to locks."""
+    choices = f"Choose one with --chart: {', '.join(CHARTS)}."
+    if chart is None:
+        if not (own := charts_of(table or "locks")):
+            raise UsageError(f"the {table} table has no chart", choices)
+        return own[0]
+    if chart not in CHARTS:
+        raise UsageError(f"there is no chart `{chart}`", choices)
+    return chart
+
+
+def render_chart(name: str, material: Material, format: str) -> bytes:
+    """One chart with its title, as `svg` or `png`."""
+    if (figure := build_chart(name, material)) is None:
+        possible = [other for other in CHARTS if build_chart(other, material)]
+        raise LwlockstatError(
+            f"there is no data for the {name} chart, which needs {_ALL[name].needs}",
+            f"This input has data for --chart {', '.join(possible)}." if possible else None,
+        )
+    return figure.png() if format == "png" else figure.svg().encode()

@@ -1,0 +1,206 @@
+"""Throughput, latency, waits and writeback on one time axis."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import altair as alt
+
+from lwlockstat.charts.figure import ALARM, EVENT_COLOURS, MUTED, REST, WIDTH, Figure, colours, plot
+from lwlockstat.charts.material import Material
+from lwlockstat.render.cells import format_duration, format_instant, printable
+from lwlockstat.summary import Summary
+from lwlockstat.summary.timeline import Point, Series
+
+_PANEL_HEIGHT = 96
+_STACKED_PARTS = 6
+_MARKED_SPANS = 100
+# Neighbouring spans may be this far apart through rounding and polling, with nothing missing.
+_JOIN_S = 0.05
+_DAY_S = 86400
+_LAST_INSTANT = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
+
+Vertex = dict[str, str | float | None]
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    # Each part's points, and its value at a point.
+    parts: dict[str, tuple[list[Point], Callable[[Point], float]]]
+    stacked: bool = False
+    # The source whose recorded gaps it shows.
+    source: str | None = None
+
+
+def steps(points: list[Point]) -> Iterator[tuple[float, Point | None]]:
+    """Both ends of each point, with None wherever nothing was measured before the next."""
+    last_end: float | None = None
+    for point in points:
+        start = point.start
+        if last_end is not None:
+            if start - last_end > _JOIN_S:
+                yield last_end, None
+            else:
+                start = last_end
+        last_end = max(point.end, start)
+        yield start, point
+        yield last_end, point
+
+
+def _measured(series: Series) -> list[Point]:
+    return [point for point in series.points if point.weight and point.end < _LAST_INSTANT]
+
+
+def _sum_of(*names: str, scale: float = 1) -> Callable[[Point], float]:
+    return lambda point: scale * sum(point.value(name) or 0 for name in names)
+
+
+def _stacked(title: str, series: Series, source: str) -> Panel:
+    points = _measured(series)
+    totals: Counter[str] = Counter()
+    for point in points:
+        totals.update(point.sums)
+    ranked = [name for name, _ in totals.most_common()]
+    parts = {printable(name): (points, _sum_of(name)) for name in ranked[:_STACKED_PARTS]}
+    if rest := ranked[_STACKED_PARTS:]:
+        parts[REST] = (points, _sum_of(*rest))
+    return Panel(title, parts or {"": (points, _sum_of())}, stacked=True, source=source)
+
+
+def panels(summary: Summary) -> list[Panel]:
+    timeline = summary.timeline
+    by_client = _measured(timeline.load_tps)
+    throughput = Panel("Transactions per second", {"": (by_client, _sum_of("tps"))})
+    if not by_client:
+        by_server = {"": (_measured(timeline.server_tps), _sum_of("tps"))}
+        throughput = Panel(
+            "Transactions per second, by the server's count", by_server, False, "sql"
+        )
+    memory = {
+        label: (points, _sum_of(name, scale=1 / 1024))
+        for label, name in (("Dirty", "dirty_kb"), ("Writeback", "writeback_kb"))
+        if (points := _measured(timeline.system[name]))
+    }
+    every = [
+        throughput,
+        Panel("Mean latency, ms", {"": (_measured(timeline.latency), _sum_of("latency_ms"))}),
+        _stacked("Processes waiting for LWLocks", timeline.lock_waiters, "probes"),
+        _stacked("Sessions by wait event type (sampled)", timeline.sessions, "sql"),
+        Panel("The kernel's unwritten pages, MB", memory),
+    ]
+    return [panel for panel in every if any(points for points, _ in panel.parts.values())]
+
+
+class _Axis:
+    """Local time, as the tables print it. Vega is given it as UTC, so that it shifts nothing."""
+
+    def __init__(self, start: float, end: float) -> None:
+        self.start, self.end = start, end
+        self.local = datetime.fromtimestamp(start, UTC).astimezone()
+        offset = self.local.utcoffset()
+        self._shift = offset.total_seconds() if offset else 0
+
+    def at(self, instant: float) -> int:
+        return round(1000 * (min(max(instant, self.start), self.end) + self._shift))
+
+    def encoding(self, *, labelled: bool) -> alt.X:
+        span = self.end - self.start
+        clock = "%b %d %H:%M" if span > _DAY_S else "%H:%M" if span > 600 else "%H:%M:%S"
+        axis = alt.Axis(
+            format=clock + (".%L" if span < 8 else ""),
+            formatType="utc",
+            tickCount=7,
+            labels=labelled,
+            title=f"from {self.local:%Y-%m-%d %H:%M:%S %Z}" if labelled else None,
+        )
+        scale = alt.Scale(type="utc", domain=[self.at(self.start), self.at(self.end)])
+        return alt.X("at:T", scale=scale, axis=axis)
+
+    def band(self, start: float, seconds: float, tip: str) -> Vertex:
+        # At least two pixels, or a stall of seconds would vanish in a day.
+        least = 2 * (self.end - self.start) / WIDTH
+        left = min(start, self.end - least)
+        return {"at": self.at(left), "until": self.at(left + max(seconds, least)), "tip": tip}
+
+
+def _vertices(panel: Panel, axis: _Axis) -> Iterator[Vertex]:
+    floors: dict[int, float] = {}
+    for part, (points, value_of) in panel.parts.items():
+        for index, (instant, point) in enumerate(steps(points)):
+            floor = floors.get(index, 0) if panel.stacked else 0
+            top = None if point is None else round(floor + value_of(point), 6)
+            floors[index] = top or 0
+            yield {"part": part, "at": axis.at(instant), "floor": floor, "top": top, "n": index}
+
+
+def _draw(
+    panel: Panel, axis: _Axis, bands: dict[str, list[Vertex]], *, last: bool
+) -> alt.LayerChart:
+    across = axis.encoding(labelled=last)
+    up = alt.Y("top:Q", axis=alt.Axis(title=None, tickCount=3, minExtent=44), stack=None)
+    curves = plot(_vertices(panel, axis)).encode(
+        x=across, y=up, color=colours(panel.parts, fixed=EVENT_COLOURS)
+    )
+    if panel.stacked:
+        marks = curves.mark_area(aria=False, opacity=0.9).encode(y2="floor:Q")
+    else:
+        marks = curves.mark_line(aria=False, strokeWidth=1.5).encode(order="n:Q")
+    shaded = [
+        plot(spans).mark_rect(color=colour, opacity=0.16).encode(x=across, x2="until:T")
+        for colour, spans in bands.items()
+        if spans
+    ]
+    title = alt.Title(panel.title, frame="group", fontSize=12)
+    return alt.LayerChart(layer=[marks, *shaded], title=title, width=WIDTH, height=_PANEL_HEIGHT)
+
+
+def _stall_bands(material: Material, axis: _Axis) -> Iterator[Vertex]:
+    stalls = material.table("stalls")
+    rows = sorted(stalls.rows if stalls else (), key=lambda row: -row.number("seconds"))
+    for row in rows[:_MARKED_SPANS]:
+        start, seconds = row.number("start"), row.number("seconds")
+        tip = (
+            f"Stall at {format_instant(start)} for {format_duration(seconds * 1e9)}: "
+            f"up to {row['peak_waiters']} waiting, first for {row['lock']}"
+        )
+        holder = "" if row["holder_pid"] is None else f", held by PID {row['holder_pid']}"
+        if start:
+            yield axis.band(start, seconds, printable(tip + holder))
+
+
+def _gap_bands(summary: Summary, source: str | None, axis: _Axis) -> Iterator[Vertex]:
+    gaps = [gap for gap in summary.gaps if gap.source == source]
+    for gap in sorted(gaps, key=lambda gap: -gap.seconds)[:_MARKED_SPANS]:
+        tip = f"Not recorded for {format_duration(gap.seconds * 1e9)}: {gap.reason}"
+        yield axis.band(gap.start, gap.seconds, printable(tip))
+
+
+def timeline(material: Material) -> Figure | None:
+    summary = material.summary
+    shown = panels(summary) if summary else []
+    series = [points for panel in shown for points, _ in panel.parts.values() if points]
+    if summary is None or not series:
+        return None
+    start, end = min(each[0].start for each in series), max(each[-1].end for each in series)
+    if end <= start:
+        return None
+    axis = _Axis(start, end)
+    stalls = list(_stall_bands(material, axis))
+    charts = [
+        _draw(
+            panel,
+            axis,
+            {MUTED: list(_gap_bands(summary, panel.source, axis)), ALARM: stalls},
+            last=panel is shown[-1],
+        )
+        for panel in shown
+    ]
+    caption = "Means over each step; blank where nothing was measured."
+    caption += " A wait counts in the step in which it ended." * any(
+        panel.source == "probes" for panel in shown
+    )
+    caption += " Red bands are stalls." * bool(stalls)
+    caption += " Grey bands are gaps in the recording." * bool(summary.gaps)
+    return Figure("Timeline", caption, alt.vconcat(*charts).resolve_scale(color="independent"))

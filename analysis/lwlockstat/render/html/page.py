@@ -1,0 +1,128 @@
+"""Chooses a page's sections and fills in the template."""
+
+import base64
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from importlib import resources
+
+from lwlockstat.charts.material import Material
+from lwlockstat.charts.registry import build_chart, charts_of, require_libraries
+from lwlockstat.render.cells import printable
+from lwlockstat.render.html.grid import Grid, lay_out
+from lwlockstat.render.html.overview import circumstances, tiles
+from lwlockstat.summary import Summary
+from lwlockstat.tables.heading import describe
+from lwlockstat.tables.model import Table
+from lwlockstat.tables.registry import TABLES
+
+# Of each table in a whole report, which should stay small enough to mail.
+MAX_ROWS = 200
+
+# What is read first. Any other table follows, in the registry's order.
+_ORDER = ("scaling", "timeline", "stalls", "locks", "time", "blame", "instances", "queries")
+_LAST = ("health",)
+# Findings head the page, and these two are shown only as their charts.
+_NO_SECTION = ("findings", "cdf")
+_CHART_ONLY = ("stacks",)
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    title: str
+    caption: str
+    svg: str
+
+
+@dataclass
+class Section:
+    name: str
+    title: str
+    pictures: list[Picture] = field(default_factory=list)
+    grid: Grid | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+def render_html_report(summary: Summary) -> str:
+    """The findings and warnings, then every table and chart that has data."""
+    require_libraries()
+    material = Material(summary)
+    findings = material.table("findings")
+    warnings = list(dict.fromkeys(summary.warnings() + (findings.warnings if findings else [])))
+    names = dict.fromkeys([*_ORDER, *(name for name in TABLES if name not in _LAST), *_LAST])
+    sections = [
+        section
+        for name in names
+        if name not in _NO_SECTION and (section := _report_section(name, material))
+    ]
+    for section in sections:
+        section.warnings = [warning for warning in section.warnings if warning not in warnings]
+    return _fill(
+        title="LWLock report",
+        heading=describe(summary),
+        tiles=tiles(material),
+        findings=findings,
+        warnings=warnings,
+        sections=sections,
+        circumstances=circumstances(summary),
+    )
+
+
+def render_html(table: Table, summary: Summary | None = None) -> str:
+    """One table with every row, under its charts. The summary adds a heading and more charts."""
+    require_libraries()
+    pictures = _pictures(charts_of(table.name), Material(summary, [table]))
+    grid = lay_out(table, None)
+    # A comparison's notes are its conclusions.
+    conclusions = table.notes if table.name.startswith("compare_") else []
+    return _fill(
+        title=table.title,
+        heading=describe(summary) if summary else [],
+        conclusions=conclusions,
+        warnings=table.warnings,
+        sections=[Section(table.name, "", pictures, grid)],
+    )
+
+
+def _report_section(name: str, material: Material) -> Section | None:
+    if name == "timeline":
+        pictures = _pictures([name], material)
+        return Section(name, pictures[0].title, pictures) if pictures else None
+    table = material.table(name)
+    # One point is no curve, and its throughput is at the top of the page.
+    if table is None or (name == "scaling" and len(table.rows) == 1):
+        return None
+    pictures = _pictures(charts_of(name), material)
+    if name in _CHART_ONLY and pictures:
+        return Section(name, pictures[0].title, pictures, warnings=table.warnings)
+    return Section(name, table.title, pictures, lay_out(table, MAX_ROWS), table.warnings)
+
+
+def _pictures(names: Iterable[str], material: Material) -> list[Picture]:
+    return [
+        Picture(name, figure.title, figure.caption, figure.svg(titled=False))
+        for name in names
+        if (figure := build_chart(name, material))
+    ]
+
+
+def _asset(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _fill(**values: object) -> str:
+    import jinja2
+
+    environment = jinja2.Environment(
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        # Markup, the subclass of str that `safe` makes, passes as it is.
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    script = _asset("page.js")
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    template = environment.from_string(_asset("page.html.jinja"))
+    return template.render(style=_asset("page.css"), script=script, script_hash=digest, **values)
