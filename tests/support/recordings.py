@@ -55,3 +55,10 @@ def _differences(found: bytes, expected: bytes) -> int:
     return sum(
         a != b for one, other in pages if one != other for a, b in zip(one, other, strict=False)
     )
+
+
+def as_service_user(capabilities: list[str]) -> list[str]:
+    """The start of a command that runs as a user who owns nothing, with just these capabilities."""
+    listed = ",".join(["-all", *(f"+{name.removeprefix('CAP_').lower()}" for name in capabilities)])
+    sets = [f"--{kind}={listed}" for kind in ("inh-caps", "ambient-caps", "bounding-set")]
+    return ["setpriv", "--reuid=54321", "--regid=54321", "--clear-groups", "--no-new-privs", *sets]

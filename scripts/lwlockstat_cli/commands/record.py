@@ -179,9 +179,10 @@ def record(
     if not recording.started:
         say("Stopped before tracing began, so nothing was saved.")
     elif output is None:
-        from lwlockstat_cli.recording.closing_report import print_report
+        import lwlockstat
+        from lwlockstat_cli.printing import print_report
 
-        print_report(capture.name)
+        print_report(lwlockstat.load(capture.name))
         say(f"Saved the capture as {capture.name}")
     elif not isinstance(capture, StreamOutput) and not flags.is_series(output, rotation):
         say(f"Saved. Read it with: lwlockstat report {shlex.quote(capture.name)}")

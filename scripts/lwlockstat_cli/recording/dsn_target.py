@@ -10,8 +10,6 @@ from lwlockstat_probes.sampling.session import NotConnected
 from lwlockstat_probes.server import discover, procfs
 from lwlockstat_probes.server.target import Target
 
-_CAP_SYS_ADMIN, _CAP_BPF = 21, 39
-
 
 def local_cluster_behind(dsn: str) -> Target | None:
     """Asks the server, since a tunnel or a pooler makes a remote one look local."""
@@ -35,6 +33,5 @@ def local_cluster_behind(dsn: str) -> Target | None:
 
 
 def may_trace(target: Target) -> bool:
-    capabilities = int((procfs.status_field("self", "CapEff") or ["0"])[0], 16)
-    may_load = capabilities & (1 << _CAP_SYS_ADMIN | 1 << _CAP_BPF)
+    may_load = procfs.own_capabilities() & {"CAP_SYS_ADMIN", "CAP_BPF"}
     return bool(may_load) and target.data_directory is not None

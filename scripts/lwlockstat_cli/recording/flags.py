@@ -92,7 +92,9 @@ def output_from(
         return new_file(compression=compression or "none")
     named = compression_of(path)
     if compression and named not in ("none", compression):
-        raise UsageError(f"{path} is not the name of a file with --compress {compression}")
+        raise UsageError(
+            f"the name {path} does not match --compress {compression}", "Leave out --compress."
+        )
     if _names_directory(path):
         return RotatingOutput(Path(path), "capture", compression or "gzip", rotation or Rotation())
     if rotation is None:

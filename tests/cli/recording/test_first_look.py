@@ -1,0 +1,68 @@
+"""Bare `lwlockstat`, on servers that are in trouble."""
+
+import os
+import signal
+
+import psycopg
+import pytest
+
+from lwlockstat.capture.header import Header
+from lwlockstat.capture.interval import Interval
+from lwlockstat.capture.samples import Catalog
+from tests.support.command import start_lwlockstat
+from tests.support.extension import force_waits
+from tests.support.recordings import records_in
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.live
+
+SMALL_SCREEN = os.environ | {"COLUMNS": "80", "LINES": "24"}
+
+
+def start(cluster, directory):
+    look = start_lwlockstat("-p", cluster.pid, directory=directory, environment=SMALL_SCREEN)
+    wait_until(lambda: "Tracing" in look.stderr or look.status is not None, "`Tracing`")
+    return look
+
+
+def test_it_answers_on_one_screen_and_resolves_names(cluster, connect, tmp_path):
+    with start(cluster, tmp_path) as look:
+        cluster.pgbench("-c4", "-t50", "-n")
+        force_waits(connect(cluster), connect(cluster), count=5, hold_us=100_000)
+        screen = look.wait().splitlines()
+    assert len(screen) <= 20
+    assert max(map(len, screen)) <= 80
+    assert any(line.startswith("test_alpha") for line in screen)
+    (path,) = tmp_path.iterdir()
+    assert path.name in look.stderr
+    assert records_in(path, Header)[0].method.level == "light"
+    assert sum(each.seconds for each in records_in(path, Interval)) >= 10
+    assert any("postgres" in each.databases.values() for each in records_in(path, Catalog))
+
+
+def test_it_answers_with_no_connection_left_and_when_connecting_hangs(
+    make_cluster, connect, tmp_path
+):
+    cluster = make_cluster({"max_connections": 4, "superuser_reserved_connections": 0})
+    holder, waiter, *idle = (connect(cluster) for _ in range(4))
+    with pytest.raises(psycopg.OperationalError, match="too many clients"):
+        connect(cluster)
+    with start(cluster, tmp_path) as look:
+        force_waits(holder, waiter, count=3, hold_us=10_000)
+        wait_until(lambda: cluster.log().count("too many clients") > 1, "its attempt to connect")
+        look.send_signal(signal.SIGINT)
+        assert "test_alpha" in look.wait()
+    assert "too many clients" in look.stderr
+
+    # A new backend needs ProcArray before it can answer.
+    idle[0].connection.close()
+    with holder.holding(tranche="ProcArray"):
+        waiter.start("acquire", tranche="ProcArray")
+        waiter.wait_until_blocked()
+        with start(cluster, "/proc") as look:
+            look.send_signal(signal.SIGINT)
+            screen = look.wait()
+    assert "ProcArray" in screen
+    assert str(holder.pid) in screen
+    # It could not write in its working directory.
+    os.unlink(look.stderr.split()[-1])  # noqa: PTH108

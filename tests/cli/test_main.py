@@ -1,0 +1,84 @@
+import os
+import subprocess
+import sys
+from importlib.metadata import version
+
+import pytest
+from typer.testing import CliRunner
+
+from lwlockstat_cli import main, messages
+from tests.support.command import LWLOCKSTAT, run_lwlockstat
+
+
+def python(code, *arguments):
+    command = [sys.executable, "-c", code, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+
+
+@pytest.mark.parametrize("command", ["", *main.SUBCOMMANDS])
+def test_help_ends_with_examples(command):
+    result = CliRunner().invoke(main.app, [*command.split(), "--help"])
+    assert result.exit_code == 0
+    assert f"lwlockstat {command}" in result.output.rpartition("Examples:\n")[2]
+
+
+def test_version_and_running_as_a_module():
+    printed = subprocess.check_output([sys.executable, "-m", "lwlockstat_cli", "--version"])
+    assert printed.decode() == f"lwlockstat {version('lwlockstat')}\n"
+
+
+def test_completion():
+    words = {"COMP_WORDS": "lwlockstat record --allow", "COMP_CWORD": "2"}
+    environment = os.environ | words | {"_LWLOCKSTAT_COMPLETE": "complete_bash"}
+    assert run_lwlockstat(environment=environment).stdout.split() == ["--allow-shared-binary"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        ("recrod", 2, "Did you mean 'record'"),
+        ("--port 1 record", 2, "hint: Write it like"),
+        ("report /no/such/file", 1, "error: "),
+    ],
+)
+def test_statuses(arguments, status, words):
+    done = run_lwlockstat(*arguments.split(), status=status)
+    assert words in done.stderr
+    assert done.stdout == ""
+
+
+def test_a_bug_is_a_message_too(monkeypatch, capsys):
+    monkeypatch.setattr(main, "app", lambda **_: 1 / 0)
+    monkeypatch.delenv("LWLOCKSTAT_TRACEBACK", raising=False)
+    with pytest.raises(SystemExit, match="1"):
+        main.main()
+    assert capsys.readouterr().err.startswith("error: internal error: ZeroDivisionError")
+
+
+def test_a_closed_pipe_is_no_failure():
+    reader, writer = os.pipe()
+    os.close(reader)
+    capture = b'{"type":"header","format":1,"method":{"level":"light","collector":"libbpf"}}\n'
+    command = [LWLOCKSTAT, "report", "-", "--table", "health"]
+    done = subprocess.run(
+        command, input=capture, stdout=writer, stderr=subprocess.PIPE, check=False
+    )
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_help_needs_nothing_of_the_live_side():
+    absent = ["capstone", "cffi", "elftools", "fcntl", "psycopg", "textual", "altair", "pyarrow"]
+    code = f"import sys; sys.modules.update(dict.fromkeys({absent}))"
+    done = python(f"{code}\nfrom lwlockstat_cli.main import main; main()", "--help")
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("plain", ["", "1"])
+def test_messages_honour_no_color_and_cannot_steer_the_terminal(monkeypatch, capsys, plain):
+    monkeypatch.setattr(messages, "on_terminal", lambda: True)
+    monkeypatch.setenv("NO_COLOR", plain)
+    messages.warn("a\x1b]0;b\x07")
+    printed = capsys.readouterr().err
+    assert printed.endswith(r"a\x1b]0;b\x07" + "\n")
+    assert ("\x1b[1;33m" in printed) == (not plain)
