@@ -28,7 +28,7 @@ def read_capture(stream: IO[bytes], name: str) -> Iterator[Record]:
     return parse_lines(iter(partial(stream.readline, MAX_LINE_BYTES + 1), b""), name)
 
 
-def parse_lines(lines: Iterable[bytes] | Iterable[str], name: str) -> Iterator[Record]:
+def parse_lines(lines: Iterable[bytes | str], name: str) -> Iterator[Record]:
     """The records of a capture's lines, starting with a Header.
 
     What a reader should be warned of, such as a last line cut short, comes as a Notice.

@@ -60,7 +60,6 @@ class Samples:
             if record.sampled:
                 self.sums["sampled_latencies"] += 1
             self.latencies.update(record.counts)
-            self.sums["sampled_latencies"] += record.sampled
 
     @classmethod
     def merged(cls, parts: Iterable["Samples"]) -> "Samples":

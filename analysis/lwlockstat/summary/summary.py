@@ -22,6 +22,7 @@ from lwlockstat.summary.window import Window
 
 KEPT_GAPS = 1000
 KEPT_NOTICES = 100
+_TIMED_SAMPLES = (Activity, ServerStats, SystemStats, LoadSlice)
 
 
 class RecordSource(Protocol):
@@ -79,7 +80,7 @@ class Summary:
         elif isinstance(record, Interval):
             if self._admits(record.start, record.seconds):
                 self._add_interval(run, record)
-        elif isinstance(record, Activity | ServerStats | SystemStats | LoadSlice):
+        elif isinstance(record, _TIMED_SAMPLES):
             if self._admits(record.start, record.seconds or 0):
                 self._add_sample(run, record)
         elif isinstance(record, Catalog):

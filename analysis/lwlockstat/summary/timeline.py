@@ -20,21 +20,11 @@ class Point:
         """The figure in the unit that its series names."""
         return self.sums.get(name, 0) / self.weight if self.weight else None
 
-    def add(self, start: float, end: float, weight: float, values: Mapping[str, float]) -> None:
-        if start < self.start:
-            self.start = start
-        if end > self.end:
-            self.end = end
-        self.weight += weight
-        sums = self.sums
-        for name, value in values.items():
-            sums[name] = sums.get(name, 0) + value
-
 
 class Series:
     def __init__(self) -> None:
         self._width = 0.125
-        self._points: dict[int, Point] = {}
+        self._points: dict[float, Point] = {}
 
     @property
     def points(self) -> list[Point]:
@@ -42,19 +32,28 @@ class Series:
         return [self._points[slot] for slot in sorted(self._points)]
 
     def add(self, start: float, seconds: float, weight: float, values: Mapping[str, float]) -> None:
-        self._place(start, start + seconds, weight, values)
-        while len(self._points) > MAX_POINTS:
-            points, self._points = self._points, {}
-            self._width *= 2
-            for point in points.values():
-                self._place(point.start, point.end, point.weight, point.sums)
-
-    def _place(self, start: float, end: float, weight: float, values: Mapping[str, float]) -> None:
-        slot = int(start // self._width)
+        slot, end = start // self._width, start + seconds
         point = self._points.get(slot)
         if point is None:
-            point = self._points[slot] = Point(start, end)
-        point.add(start, end, weight, values)
+            self._points[slot] = Point(start, end, weight, dict(values))
+            if len(self._points) > MAX_POINTS:
+                self._coarsen()
+            return
+        if start < point.start:
+            point.start = start
+        if end > point.end:
+            point.end = end
+        point.weight += weight
+        sums = point.sums
+        for name, value in values.items():
+            sums[name] = sums.get(name, 0) + value
+
+    def _coarsen(self) -> None:
+        points, self._points = self.points, {}
+        while len({point.start // self._width for point in points}) > MAX_POINTS * 3 // 4:
+            self._width *= 2
+        for point in points:
+            self.add(point.start, point.end - point.start, point.weight, point.sums)
 
 
 class Timeline:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from typing import Any
 
 from lwlockstat.capture.health import LOSSES
@@ -11,7 +12,9 @@ from lwlockstat.summary.locks import LockKey, LockTotal
 from lwlockstat.summary.timing import TimingTotal
 
 # Rows are summed in batches of about this many: enough to be fast, few enough to stay in cache.
-_BATCH_ROWS = 8192
+_BATCH_ROWS = 1024
+_FIGURE_NAMES = ("lifetime_ns", "clients", "cpu_profile", "overhead")
+_FIGURES = attrgetter(*_FIGURE_NAMES)
 
 
 @dataclass
@@ -41,6 +44,8 @@ class Totals:
     def __post_init__(self) -> None:
         self._lock_rows: dict[Any, list[LockRow]] = defaultdict(list)
         self._command_rows: dict[tuple[str, str], list[CommandRow]] = defaultdict(list)
+        self._time: dict[tuple[str, str | None, str | None], int] = defaultdict(int)
+        self._figures: list[tuple[Any, ...]] = []
         self._pending = 0
         self._error_ns = 0.0
 
@@ -71,30 +76,24 @@ class Totals:
         lock_rows = self._lock_rows
         for row in interval.locks:
             lock_rows[row.lock, row.lock_id, row.mode, row.phase].append(row)
-        self._pending += len(interval.locks)
+        self._pending += 1 + len(interval.locks)
         if interval.commands is not None:
-            self.seen["commands"] += 1
             for command in interval.commands:
                 self._command_rows[command.step, command.phase].append(command)
             self._pending += len(interval.commands)
         if interval.time is not None:
-            self.seen["time"] += 1
+            time = self._time
             for spent in interval.time:
-                self.time[spent.state, spent.wait_event_type, spent.wait_event] += spent.ns
-        if interval.group_commits is not None:
-            self.seen["group_commits"] += 1
-            for group in interval.group_commits:
-                self.flush_requests[group.kind] += group.requests
-                self.flushes[group.kind] += group.flushes
-        if interval.causes is not None:
-            self.seen["causes"] += 1
+                time[spent.state, spent.wait_event_type, spent.wait_event] += spent.ns
+        for group in interval.group_commits or ():
+            self.flush_requests[group.kind] += group.requests
+            self.flushes[group.kind] += group.flushes
         if interval.health:
             self.health.update(interval.health)
-        self._add_figure("lifetime_ns", interval.lifetime_ns)
-        for name in ("clients", "cpu_profile", "overhead"):
-            if (part := getattr(interval, name)) is not None:
-                for figure in part.__struct_fields__:
-                    self._add_figure(f"{name}.{figure}", getattr(part, figure))
+        for name in ("commands", "time", "group_commits", "causes"):
+            if getattr(interval, name) is not None:
+                self.seen[name] += 1
+        self._figures.append(_FIGURES(interval))
         if self._pending >= _BATCH_ROWS:
             self.settle()
 
@@ -108,6 +107,9 @@ class Totals:
             for command in commands:
                 if command.scaled_error is not None:
                     total.add_scaling_error(command.timing, command.scaled_error)
+        self._settle_figures()
+        self.time.update(self._time)
+        self._time.clear()
         self._lock_rows.clear()
         self._command_rows.clear()
         self._pending = 0
@@ -134,7 +136,17 @@ class Totals:
         if self.end is None or (end is not None and end >= self.end):
             self.waiting, self.end = waiting, end
 
-    def _add_figure(self, name: str, value: object) -> None:
-        if isinstance(value, int):
-            self.sums[name] += value
-            self.seen[name] += 1
+    def _settle_figures(self) -> None:
+        for name, values in zip(_FIGURE_NAMES, zip(*self._figures, strict=True), strict=False):
+            given = [value for value in values if value is not None]
+            if name == "lifetime_ns":
+                self._add_figure(name, given)
+            elif given:
+                for figure in given[0].__struct_fields__:
+                    self._add_figure(f"{name}.{figure}", map(attrgetter(figure), given))
+        self._figures.clear()
+
+    def _add_figure(self, name: str, values: Iterable[object]) -> None:
+        if numbers := [value for value in values if isinstance(value, int)]:
+            self.sums[name] += sum(numbers)
+            self.seen[name] += len(numbers)

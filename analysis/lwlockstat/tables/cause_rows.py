@@ -36,7 +36,7 @@ def cause_rows(
     counts: Counter[tuple[Value, ...]] = Counter()
     lock_ns: Counter[Value] = Counter()
     for cause in causes:
-        values = {"lock": cause.lock, **({} if cause.rest else describe(cause))}
+        values: dict[str, Value] = {"lock": cause.lock, **({} if cause.rest else describe(cause))}
         note = None
         if details and all(values.get(name) is None for name in details):
             note = REST if cause.rest else UNATTRIBUTED

@@ -7,6 +7,7 @@ from lwlockstat.errors import UsageError
 from lwlockstat.summary import ReportOptions, Summary
 from lwlockstat.summary.groups import natural_order
 from lwlockstat.tables.model import Table
+from lwlockstat.tables.saved import restore
 
 # Each names a module of this package with `build(summary, options) -> Table`.
 TABLES = {
@@ -38,6 +39,7 @@ def build_table(name: str, summary: Summary, options: ReportOptions | None = Non
     check_table_name(name)
     options = options or summary.options
     table: Table = import_module(f"{__package__}.{name}").build(summary, options)
+    restore(table, summary, options)
     for key in options.by:
         if table.column(key) is None:
             raise UsageError(

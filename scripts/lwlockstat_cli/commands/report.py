@@ -22,7 +22,8 @@ lwlockstat report run.jsonl --study --min-count 100000
 lwlockstat report sweep/ -o study.html
 """
 
-_FORMATS = (*RENDERERS, "html", "svg", "png", "parquet")
+_PICTURES = ("html", "svg", "png")
+_FORMATS = (*RENDERERS, *_PICTURES, "parquet")
 _BY_SUFFIX = {f".{name}": name for name in _FORMATS} | {".md": "markdown", ".htm": "html"}
 _MANY_TABLES = ("text", "markdown")
 _BINARY = ("png", "parquet")
@@ -76,7 +77,7 @@ def report(
         bool, typer.Option("--study", help="The 2008 study's folding, order and layout.")
     ] = False,
     chart: Annotated[
-        str | None, _option("--chart", "NAME", "The chart for --format svg or png.")
+        str | None, _option("--chart", "NAME", "For svg or png. Default: the table's chart.")
     ] = None,
 ) -> None:
     """Print tables from captures, or from what pgbench, psql or the 2008 script wrote."""
@@ -98,7 +99,11 @@ def report(
 
             warnings = export_parquet(read_sources(files), (*names, "locks")[0], options, stream)
         else:
-            warnings = _write(summarize(read_sources(files), options), names, format, chart, stream)
+            summary = summarize(read_sources(files), options)
+            if format in _PICTURES:
+                warnings = _draw(summary, names, format, chart, stream)
+            else:
+                warnings = _write(summary, names, format, stream)
     for warning in warnings:
         warn(warning)
 
@@ -123,11 +128,31 @@ def _check(names: tuple[str, ...], format: str, output: str, chart: str | None) 
         raise UsageError("-o is empty", "Give a file name, or leave it out.")
     if format in _BINARY and output == "-" and sys.stdout.isatty():
         raise UsageError(f"--format {format} is not for a terminal", "Give -o FILE.")
+    if format in _PICTURES:
+        from lwlockstat.charts.registry import require_libraries
+
+        require_libraries()
 
 
-def _write(
+def _draw(
     summary: Summary, names: tuple[str, ...], format: str, chart: str | None, stream: BinaryIO
 ) -> list[str]:
+    """Write a page or a chart and return its warnings."""
+    from lwlockstat.charts.material import Material
+    from lwlockstat.charts.registry import choose_chart, render_chart
+    from lwlockstat.render.html import render_html, render_html_report
+
+    table = build_table(names[0], summary) if names else None
+    if format == "html":
+        page = render_html(table, summary) if table else render_html_report(summary)
+        stream.write(page.encode())
+    else:
+        name = choose_chart(chart, table.name if table else default_table(summary))
+        stream.write(render_chart(name, Material(summary), format))
+    return table.warnings if table else summary.warnings()
+
+
+def _write(summary: Summary, names: tuple[str, ...], format: str, stream: BinaryIO) -> list[str]:
     """Write the report and return its warnings."""
     if format in _MANY_TABLES:
         whole = build_report(summary, names)
