@@ -1,5 +1,6 @@
 """Connecting over the server's own socket as the cluster's owner, by peer authentication."""
 
+import contextlib
 import os
 import pwd
 import re
@@ -111,8 +112,7 @@ class OwnerEndpoint:
         ).returncode
         if status != 0:
             raise OSError(status, os.strerror(status))
-        credentials = client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        if struct.unpack("3i", credentials)[0] != self._postmaster:
+        if _listener_pid(client) != self._postmaster:
             raise NotConnected(f"{path!r} is not the traced server's socket", _HINT)
 
     def _effective(self, field: str) -> int:
@@ -136,6 +136,27 @@ class OwnerEndpoint:
         except (OSError, KeyError):
             found = None
         return found[1] if found else "postgres"
+
+
+def socket_directory_from_outside(target: Target) -> str | None:
+    """The `host` by which another program of this host reaches the server's socket, if any.
+
+    A container's /var/run is a link to /run, which from outside leads to the host's own server.
+    """
+    directory = target.socket_directory or ""
+    root = f"/proc/{target.postmaster_pid}/root"
+    for candidate in directory, root + directory, root + directory.removeprefix("/var"):
+        with socket.socket(socket.AF_UNIX) as client, contextlib.suppress(OSError):
+            client.setblocking(False)
+            client.connect(f"{candidate}/.s.PGSQL.{target.port}")
+            if _listener_pid(client) == target.postmaster_pid:
+                return candidate
+    return None
+
+
+def _listener_pid(client: socket.socket) -> int:
+    credentials = client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
+    return int(struct.unpack("3i", credentials)[0])
 
 
 def _read_plain_file(path: Path) -> str:

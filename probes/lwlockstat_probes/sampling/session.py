@@ -59,8 +59,21 @@ class Session:
         return self._connection.info.server_version // 10000
 
     @property
+    def role(self) -> str:
+        return self._connection.info.user
+
+    @property
     def database(self) -> str:
         return self._connection.info.dbname
+
+    @property
+    def parameters(self) -> dict[str, str]:
+        """What it took to get here, the password included, with any service file resolved."""
+        info = self._connection.info
+        pinned = {"host": info.host, "hostaddr": info.hostaddr, "port": str(info.port)}
+        found = info.get_parameters() | pinned | {"password": info.password, "user": info.user}
+        ours = ("service", "client_encoding", "connect_timeout")
+        return {key: value for key, value in found.items() if value and key not in ours}
 
     def rows(self, query: str) -> list[Row]:
         """Run one statement as a transaction of its own."""

@@ -1,0 +1,204 @@
+"""`lwlockstat sweep`: a whole scalability study."""
+
+import os
+import shlex
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from lwlockstat.errors import LwlockstatError, UsageError
+from lwlockstat_cli.messages import say, warn
+from lwlockstat_cli.options import (
+    Container,
+    DataDirectory,
+    Labels,
+    Pids,
+    Port,
+    TargetChoice,
+    parse_labels,
+)
+from lwlockstat_cli.quantities import parse_percent
+
+if TYPE_CHECKING:
+    from lwlockstat_cli.sweep.study import Level, Study
+
+EXAMPLES = """
+sudo lwlockstat sweep --clients 1,8,64 --variant logged --variant unlogged -o study
+sudo lwlockstat sweep --clients 1,32 --variant old:bindir=/opt/a/bin --variant new:bindir=/opt/b/bin
+sudo lwlockstat sweep --port 5432 --clients 1,8,64 -- -S -M prepared bench
+sudo lwlockstat sweep --throwaway --clients 4,16 --init ./fill --load './drive $CLIENTS $DURATION'
+"""
+
+
+def _option(flag: str, metavar: str | None, help: str, **more: Any) -> Any:
+    return typer.Option(*flag.split(), metavar=metavar, help=help, **more)
+
+
+def sweep(
+    clients: Annotated[str, _option("--clients", "1,8,64", "The client counts to try.")],
+    pgbench: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- PGBENCH ARGS]", show_default=False)
+    ] = None,
+    data_directory: DataDirectory = None,
+    port: Port = None,
+    container: Container = None,
+    pids: Pids = None,
+    dsn: Annotated[
+        str | None, _option("--dsn", "DSN", "How to log in to an existing server.")
+    ] = None,
+    allow_writes: Annotated[
+        bool, _option("--allow-writes", None, "Let the load write to an existing server.")
+    ] = False,
+    output: Annotated[
+        str | None, _option("-o --output", "DIR", "The study's folder. Name it again to resume.")
+    ] = None,
+    throwaway: Annotated[
+        bool, _option("--throwaway", None, "Make clusters; the next five options imply it.")
+    ] = False,
+    variants: Annotated[
+        list[str] | None,
+        _option("--variant", "NAME:KEY=VALUE,...", "Keys: tables, scale, bindir, any setting."),
+    ] = None,
+    settings: Annotated[
+        list[str] | None, _option("--set", "KEY=VALUE", "For every variant. Repeatable.")
+    ] = None,
+    scale: Annotated[
+        str | None, _option("--scale", "N", "pgbench's scale. Default: the most clients.")
+    ] = None,
+    bindir: Annotated[
+        str | None, _option("--bindir", "DIR", "The server's build. Default: the newest installed.")
+    ] = None,
+    init: Annotated[
+        str | None, _option("--init", "COMMAND", "Fills each cluster, instead of pgbench -i.")
+    ] = None,
+    load: Annotated[
+        str | None, _option("--load", "COMMAND", "Instead of pgbench; gets $CLIENTS and $DURATION.")
+    ] = None,
+    duration: Annotated[
+        str | None, _option("--duration", "TIME", "Of each run. Default: 30s.")
+    ] = None,
+    warmup: Annotated[
+        str | None, _option("--warmup", "TIME", "Before each run. Default: a fifth of it.")
+    ] = None,
+    repeats: Annotated[int, _option("--repeats", "N", "Runs of each point.", min=1, max=1000)] = 3,
+    level: Annotated[
+        Literal["light", "full", "sql"] | None,
+        _option("--level", None, "full is for the +commands runs only; sql attaches no probes."),
+    ] = None,
+    commands: Annotated[
+        bool, _option("--commands/--no-commands", None, "One more run, for the helicopter table.")
+    ] = True,
+    interval: Annotated[
+        str | None, _option("--interval", "TIME", "Between totals. Default: 1s to 10s.")
+    ] = None,
+    latency_sample: Annotated[
+        str, _option("--latency-sample", "PERCENT", "Transactions in pgbench's latency log.")
+    ] = "5%",
+    collector: Annotated[
+        Literal["libbpf", "bcc", "bpftrace", "dtrace"] | None,
+        _option("--collector", None, "By default, the best that works here."),
+    ] = None,
+    allow_shared_binary: Annotated[
+        bool, _option("--allow-shared-binary", None, "Let full slow others on the same binary.")
+    ] = False,
+    labels: Labels = None,
+) -> None:
+    """Record a load at several client counts, on a server or on variants of one.
+
+    Each point is warmed up and repeated, in interleaved order. An interrupted sweep goes on
+    where it stopped when it is run again with the same arguments.
+    """
+    from lwlockstat_probes.sampling.endpoint import require_driver
+
+    require_driver()
+    from lwlockstat_cli.recording import stopped_by_signals
+    from lwlockstat_cli.recording.flags import period_from
+    from lwlockstat_cli.sweep import choices
+    from lwlockstat_cli.sweep.folder import StudyFolder
+    from lwlockstat_cli.sweep.loads import LoadCommand, Pgbench
+    from lwlockstat_cli.sweep.pgbench_arguments import parse_pgbench_arguments
+    from lwlockstat_cli.sweep.runner import Runner
+    from lwlockstat_cli.sweep.study import OWN_LABELS, Study, parse_clients
+    from lwlockstat_cli.sweep.variants import parse_variants
+
+    for flag, text in ("-o", output), ("--load", load), ("--init", init), ("--bindir", bindir):
+        if text is not None and not text.strip():
+            raise UsageError(f"{flag} is empty", "Give it a value, or leave it out.")
+    if load is not None and pgbench:
+        raise UsageError("--load replaces pgbench", "Put quotes around the whole command.")
+    if taken := parse_labels(labels).keys() & OWN_LABELS:
+        raise UsageError(f"the sweep sets the label {min(taken)} itself", "Choose another key.")
+    shared = [f"{key}={value}" for key, value in (("scale", scale), ("bindir", bindir)) if value]
+    chosen = parse_variants(variants or [], [*(settings or []), *shared])
+    counts = parse_clients(clients)
+    arguments = parse_pgbench_arguments(pgbench or [])
+    seconds = choices.run_seconds(duration, arguments)
+    warmup_seconds = choices.whole_seconds(
+        warmup or f"{-(-seconds // 5)}", "--warmup", allow_zero=True
+    )
+    period = period_from(interval, "--interval") if interval else min(max(seconds // 60, 1), 10)
+    sample = 1.0 if latency_sample == "100%" else parse_percent(latency_sample, "--latency-sample")
+
+    target = TargetChoice(data_directory, port, container, pids)
+    own = throwaway or bool(variants and not target.given and dsn is None)
+    where = choices.ServerChoice(target, dsn, own, init, allow_writes)
+    servers = choices.choose_servers(where, chosen, counts[-1], None if load else arguments)
+    generator = LoadCommand(load) if load else Pgbench(servers.pgbench, arguments, sample)
+    level = _level(level, is_local=servers.is_local)
+    study = Study(
+        chosen,
+        counts,
+        repeats,
+        seconds,
+        warmup_seconds,
+        period,
+        level,
+        detailed=level == "full" or (commands and level != "sql"),
+        collector=collector,
+        allow_shared_binary=allow_shared_binary,
+        labels=parse_labels(labels),
+    )
+    path = Path(output or time.strftime("sweep-%Y%m%d-%H%M%S"))
+    plan = study.describe() | servers.describe() | generator.describe()
+    with StudyFolder(path, plan) as folder:
+        runner = Runner(study, servers, generator, folder)
+        resume = f"To go on, run the same command with -o {shlex.quote(str(path))}."
+        try:
+            with stopped_by_signals(_interrupt):
+                runner.run()
+        except KeyboardInterrupt:
+            raise LwlockstatError(f"interrupted with {runner.progress} saved", resume) from None
+        except LwlockstatError:
+            say(f"Stopped with {runner.progress} saved. {resume}")
+            raise
+    _conclude(study, path)
+
+
+def _interrupt() -> None:
+    raise KeyboardInterrupt
+
+
+def _level(asked: "Level | None", *, is_local: bool) -> "Level":
+    if asked not in (None, "sql") and not is_local:
+        raise UsageError(
+            "--dsn leads to no server on this host, and probes need one", "Leave out --level."
+        )
+    if asked is None and (not is_local or os.geteuid() != 0):
+        cause = "probes need root" if is_local else "the server is not on this host"
+        warn(f"Recording only the SQL part, because {cause}.")
+        return "sql"
+    return asked or "light"
+
+
+def _conclude(study: "Study", path: Path) -> None:
+    import lwlockstat
+    from lwlockstat.report import build_report
+    from lwlockstat_cli.printing import print_report
+
+    folders = [path / variant.name for variant in study.variants]
+    print_report(build_report(lwlockstat.load(*folders), ("scaling",)))
+    say(f"Every table and chart: {shlex.join(['lwlockstat', 'report', str(path)])} -o study.html")
+    if len(folders) > 1:
+        say(f"What changed: {shlex.join(['lwlockstat', 'compare', *map(str, folders[:2])])}")

@@ -1,0 +1,141 @@
+"""A server that the user runs. The sweep only connects to it."""
+
+import os
+import pwd
+import shutil
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from lwlockstat.errors import LwlockstatError
+from lwlockstat_cli.cluster import find_installation
+from lwlockstat_cli.sweep.loads import Access
+from lwlockstat_cli.sweep.stage import Stage
+from lwlockstat_cli.sweep.variants import Variant
+from lwlockstat_probes.sampling.endpoint import DsnEndpoint, parse_dsn
+from lwlockstat_probes.sampling.identity import backend_host_pid
+from lwlockstat_probes.sampling.owner import OwnerEndpoint, socket_directory_from_outside
+from lwlockstat_probes.sampling.session import NotConnected
+from lwlockstat_probes.server import procfs
+from lwlockstat_probes.server.target import Target
+
+_READ_ONLY = "-c default_transaction_read_only=on"
+# With a target, the target says where the server is.
+_ADDRESS_VARIABLES = ("PGHOST", "PGHOSTADDR", "PGPORT", "PGSERVICE")
+
+
+class ExistingServer:
+    """Checks first that the load would reach the traced cluster and no other.
+
+    The load logs in by `connection`, which overrides `dsn`, which overrides the PG* variables.
+    If none of them names another role, it logs in as the cluster's owner.
+    """
+
+    def __init__(
+        self, target: Target | None, dsn: str | None, connection: dict[str, str], *, writes: bool
+    ) -> None:
+        from psycopg.conninfo import make_conninfo
+
+        parameters = parse_dsn(dsn or "") | connection | parse_dsn(connection.get("dbname", ""))
+        environment = dict(os.environ)
+        if target and not parameters.keys() & {"host", "hostaddr", "service"}:
+            environment = {k: v for k, v in environment.items() if k not in _ADDRESS_VARIABLES}
+            local = socket_directory_from_outside(target)
+            parameters = {"host": local or "localhost", "port": str(target.port)} | parameters
+
+        owner = _owner_login(target) if target and dsn is None else None
+        role = parameters.get("user") or environment.get("PGUSER")
+        if owner and "PGDATABASE" not in environment:
+            parameters.setdefault("dbname", owner[1])
+        user = None
+        if target and owner and role in (None, owner[0]) and _is_own_socket(parameters, target):
+            parameters["user"], user = owner[0], _account(target)
+        else:
+            load_dsn = make_conninfo("", **parameters)
+            # A service file would override the variables, and lead the load elsewhere.
+            parameters = _checked_parameters(load_dsn, target)
+            environment.pop("PGSERVICE", None)
+            dsn = dsn if owner or dsn is not None else load_dsn
+
+        environment |= _as_variables(parameters)
+        if not writes:
+            environment["PGOPTIONS"] = f"{environment.get('PGOPTIONS', '')} {_READ_ONLY}".strip()
+        self.is_local = target is not None
+        self._stage = Stage(target, dsn, Access(environment, user, read_only=not writes))
+
+    @property
+    def pgbench(self) -> Path:
+        """This host's own: root must not run what the cluster's owner can replace."""
+        if found := shutil.which("pgbench"):
+            return Path(found).absolute()
+        try:
+            return find_installation().bindir / "pgbench"
+        except LwlockstatError:
+            raise LwlockstatError(
+                "pgbench is not on the PATH", "Install it, or give your own command with --load."
+            ) from None
+
+    def describe(self) -> dict[str, str]:
+        access, target = self._stage.access, self._stage.target
+        host = target.data_directory if target else access.environment.get("PGHOST")
+        return {
+            "server": f"{host or 'local'}, port {access.environment.get('PGPORT', 'default')}",
+            "database": access.environment.get("PGDATABASE", "default"),
+            "writes": "refused" if access.read_only else "allowed",
+        }
+
+    @contextmanager
+    def prepared(self, variants: list[Variant]) -> Iterator[None]:
+        yield
+
+    @contextmanager
+    def stage(self, variant: Variant) -> Iterator[Stage]:
+        if (target := self._stage.target) and not procfs.status_of(target.postmaster_pid):
+            raise LwlockstatError("the server has stopped", "Start it, and run the sweep again.")
+        yield self._stage
+
+
+def _owner_login(target: Target) -> tuple[str, str] | None:
+    try:
+        with closing(OwnerEndpoint(target).connect()) as session:
+            return session.role, session.database
+    except NotConnected:
+        return None
+
+
+def _is_own_socket(parameters: dict[str, str], target: Target) -> bool:
+    if parameters.keys() & {"hostaddr", "service"} or parameters.get("port") != str(target.port):
+        return False
+    own = socket_directory_from_outside(target)
+    return own is not None and os.path.normpath(parameters["host"]) == os.path.normpath(own)
+
+
+def _account(target: Target) -> pwd.struct_passwd:
+    """By number, because a container's user may have no name on the host."""
+    uid, gid = (int(procfs.status_field(target.postmaster_pid, ids)[1]) for ids in ("Uid", "Gid"))
+    return pwd.struct_passwd(("", "", uid, gid, "", "/", ""))
+
+
+def _checked_parameters(dsn: str, target: Target | None) -> dict[str, str]:
+    try:
+        with closing(DsnEndpoint(dsn).connect()) as session:
+            if target:
+                backend_host_pid(session, target)
+            return session.parameters
+    except NotConnected as error:
+        raise LwlockstatError(
+            f"the load cannot connect: {error.message}",
+            "Pass --dsn with a role and a database that it may use.",
+        ) from None
+
+
+def _as_variables(parameters: dict[str, str]) -> dict[str, str]:
+    """On the command line, every user of this host could read the password."""
+    from psycopg.pq import Conninfo
+
+    variables = {each.keyword.decode(): each.envvar for each in Conninfo.get_defaults()}
+    return {
+        variable.decode(): value
+        for keyword, value in parameters.items()
+        if (variable := variables.get(keyword))
+    }

@@ -1,0 +1,157 @@
+"""Whole sweeps, through the command."""
+
+import csv
+import io
+import os
+import signal
+
+import pytest
+
+import lwlockstat
+from tests.support.command import run_lwlockstat, start_lwlockstat
+from tests.support.servers import installation
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.live
+
+BRIEF = ("--duration", "1s", "--warmup", "0", "--repeats", "1", "--no-commands")
+SQL_ONLY = (*BRIEF, "--level", "sql")
+UNTOUCHED = """
+SELECT count(*) FROM pgbench_history;
+SELECT sum(abalance) FROM pgbench_accounts;
+SELECT pg_relation_filenode('pgbench_history'), pg_relation_filenode('pgbench_accounts');
+SELECT sum(vacuum_count) FROM pg_stat_user_tables;
+"""
+
+
+def rows(table, *paths):
+    return lwlockstat.build_table(table, lwlockstat.load(*paths)).rows
+
+
+def sweep(cluster, folder, *arguments, **options):
+    target = ("-D", cluster.data_directory)
+    return run_lwlockstat("sweep", *target, "-o", folder, *arguments, **options)
+
+
+def test_one_sweep_yields_every_table(server_name, tmp_path):
+    study = tmp_path / "study"
+    finished = run_lwlockstat(
+        *("sweep", "--clients", "1,8", "--variant", "logged", "--variant", "unlogged"),
+        *("--bindir", installation(server_name).bindir, "--scale", "2", "--level", "full"),
+        *("--set", "shared_buffers=1MB", "--latency-sample", "100%", "-o", study),
+        *("--duration", "1s", "--warmup", "0", "--repeats", "1"),
+        timeout=280,
+    )
+    assert "[8/8]" in finished.stderr
+    assert "Throughput by number of clients" in finished.stdout
+
+    plain = lwlockstat.load(study / "logged", study / "unlogged")
+    assert {(run.level, run.header.method.commands) for run in plain.runs} == {("light", False)}
+    for run in plain.runs:
+        assert run.samples.latencies.total() == run.load.transactions > 0
+    scaling = rows("scaling", study / "logged")
+    assert [row["clients"] for row in scaling] == [1, 8]
+    assert scaling[1]["ratio"] == pytest.approx(scaling[1]["tps"] / scaling[0]["tps"])
+
+    def wal_waits(variant):
+        events = rows("waits", study / variant)
+        assert sum(row["percent"] for row in events) == pytest.approx(100)
+        locks = rows("locks", study / f"{variant}+commands")
+        return sum(row["acquire_count"] or 0 for row in locks if row["lock"] == "WALWrite")
+
+    assert wal_waits("logged") > 10 * wal_waits("unlogged")
+    detailed = study / "logged+commands"
+    for row in rows("helicopter", detailed):
+        # TPC-B sends seven simple queries a transaction.
+        assert row["command_count"] == pytest.approx(7 * row["tpm"] / 60, rel=0.5)
+        assert 0 < row["explained_s"] <= row["traced_s"]
+        assert None not in (row["pgstat_s"], row["read_s"], row["wait_s"], row["response_s"])
+    assert any(row["requests_per_flush"] for row in rows("flushes", detailed))
+    assert any(row["buffers_written"] for row in rows("writers", study / "logged"))
+
+    for table in ("locks", "queues", "commands", "time", "latency", "scaling", "helicopter"):
+        assert rows(table, study), table
+    compared = run_lwlockstat("compare", study / "logged", study / "unlogged", "--format", "csv")
+    assert list(csv.DictReader(io.StringIO(compared.stdout)))
+    assert "measured differently" not in compared.stderr
+
+
+def test_an_interrupted_sweep_resumes_with_the_same_plan_only(cluster, tmp_path):
+    arguments = ("--clients", "1,2", *SQL_ONLY)
+    target = ("-D", cluster.data_directory)
+    with start_lwlockstat("sweep", *target, "-o", tmp_path, *arguments) as first:
+        wait_until(lambda: "[1/2]" in first.stderr or first.status, "the first run")
+        first.send_signal(signal.SIGINT)
+        first.wait(check=False)
+    assert (first.status, "interrupted with 1 of 2 runs saved" in first.stderr) == (1, True)
+    (kept,) = (tmp_path / "default").iterdir()
+    content = kept.read_bytes()
+    loads = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'pgbench'"
+    wait_until(lambda: cluster.psql(loads) == "0", "the load to end")
+
+    changed = sweep(cluster, tmp_path, *arguments, "--", "-M", "prepared", status=2)
+    assert "pgbench options: was '', is '--protocol=prepared'" in changed.stderr
+    resumed = sweep(cluster, tmp_path, *arguments)
+    assert "[2/2]" in resumed.stderr
+    assert "[1/2]" not in resumed.stderr
+    assert kept.read_bytes() == content
+    assert [row["clients"] for row in rows("scaling", tmp_path)] == [1, 2]
+
+
+def test_an_existing_server_is_written_to_only_on_request(make_cluster, tmp_path):
+    cluster = make_cluster(scale=1)
+    cluster.psql("INSERT INTO pgbench_history VALUES (1, 1, 1, 1)")
+    cluster.write_file(
+        cluster.data_directory / "pg_hba.conf", "local all postgres trust\nlocal all all peer\n"
+    )
+    cluster.restart()
+    before = cluster.psql(UNTOUCHED)
+    (script := tmp_path / "write.sql").write_text("INSERT INTO pgbench_history VALUES (2)")
+    one = ("--clients", "1", *SQL_ONLY)
+
+    for refused in (("--", "-i"), ("--", "-N"), ("--set", "fsync=on"), ("--variant", "unlogged")):
+        sweep(cluster, tmp_path / "no", *one, *refused, status=2)
+    failed = sweep(cluster, tmp_path / "write", *one, "--", "-f", script, status=1)
+    assert "--allow-writes" in failed.stderr
+    sweep(cluster, tmp_path / "read", *one)
+    assert cluster.psql(UNTOUCHED) == before
+
+    # The failed sweep saved no run, so its folder takes a new plan.
+    sweep(cluster, tmp_path / "write", *one, "--allow-writes", "--", "-f", script)
+    (run,) = lwlockstat.load(tmp_path / "write").runs
+    assert int(cluster.psql("SELECT count(*) FROM pgbench_history")) == 1 + run.load.transactions
+
+
+def test_a_load_that_would_go_to_another_cluster_is_refused(cluster, make_cluster, tmp_path):
+    other = make_cluster()
+    address = ("-h", other.socket_directory, "-p", other.port, "-U", "postgres")
+    refused = sweep(cluster, tmp_path, "--clients", "1", *SQL_ONLY, "--", *address, status=1)
+    assert "different cluster" in refused.stderr
+
+
+def test_the_users_own_load_over_a_dsn_keeps_the_password_out_of_the_files(cluster, tmp_path):
+    load = 'psql -XAtc "SELECT \'tps = \' || 100 * $CLIENTS, pg_sleep($DURATION)" -F " "'
+    path = f"{cluster.installation.bindir}:{os.defpath}"
+    finished = run_lwlockstat(
+        *("sweep", "--dsn", cluster.tcp_dsn, "--clients", "3", "--load", load, "-o", tmp_path),
+        *SQL_ONLY,
+        environment={"PATH": path},
+    )
+    assert [(row["clients"], row["tps"]) for row in rows("scaling", tmp_path)] == [(3, 300)]
+    assert any(row["wait_event"] == "PgSleep" for row in rows("waits", tmp_path))
+    saved = "".join(file.read_text() for file in tmp_path.rglob("*.*"))
+    assert cluster.password not in saved + finished.stdout + finished.stderr
+
+
+def test_a_silent_load_on_the_users_own_data_is_counted_by_the_server(server_name, tmp_path):
+    bindir = installation(server_name).bindir
+    init = 'psql -Xc "CREATE $TABLES TABLE t AS SELECT generate_series(1, $SCALE)"'
+    load = "yes 'SELECT 1 / (count(*) = 7)::int FROM t;' | head -n 1009 | psql -X -vON_ERROR_STOP=1"
+    run_lwlockstat(
+        *("sweep", "--clients", "1", "--variant", "unlogged:scale=7", "--bindir", bindir),
+        *("--init", init, "--load", f"{load}; sleep 1", "--set", "autovacuum=off", "-o", tmp_path),
+        *SQL_ONLY,
+        environment={"PATH": f"{bindir}:{os.defpath}"},
+    )
+    (run,) = lwlockstat.load(tmp_path).runs
+    assert run.load.transactions == pytest.approx(1010, abs=10)
