@@ -27,6 +27,7 @@ TABLES = {
     "queries": "waiting time by query ID",
     "longest": "the longest single waits",
     "stacks": "waiting time by stack",
+    "snapshot": "who held and who awaited which lock when tracing began",
     "health": "what could not be measured",
 }
 

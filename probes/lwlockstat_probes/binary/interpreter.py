@@ -47,11 +47,8 @@ class Interpreter:
         self._decoder = capstone.Cs(architecture, mode)
         self._decoder.detail = True
         self._decoded: dict[int, Any] = {}
-        self._code = [
-            range(load_bias + each.address, load_bias + each.address + each.size)
-            for each in image.segments
-            if each.executable
-        ]
+        # Without the linker's stubs, which may still lead into the dynamic loader.
+        self._code = image.section_range(".text")
 
     def address_of(self, name: str) -> int | None:
         address = self.image.address_of(name)
@@ -93,7 +90,7 @@ class Interpreter:
 
     def _instruction_at(self, address: int) -> Any:
         if address not in self._decoded:
-            if not any(address in each for each in self._code):
+            if address - self.load_bias not in self._code:
                 return None
             code = self.image.read(address - self.load_bias, _LONGEST_INSTRUCTION)
             instruction = next(self._decoder.disasm(code, address, 1), None)

@@ -6,6 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _PID_FILE_LIMIT = 8192
+_CAPABILITIES = {
+    "CAP_DAC_OVERRIDE": 1,
+    "CAP_DAC_READ_SEARCH": 2,
+    "CAP_SETGID": 6,
+    "CAP_SETUID": 7,
+    "CAP_SYS_PTRACE": 19,
+    "CAP_SYS_ADMIN": 21,
+    "CAP_PERFMON": 38,
+    "CAP_BPF": 39,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +107,13 @@ def binary_id(pid: int) -> tuple[int, int, int] | None:
     return found.st_ino & 0xFFFFFFFF, found.st_size, found.st_mtime_ns
 
 
+def binary_was_replaced(pid: int) -> bool:
+    try:
+        return str(Path(f"/proc/{pid}/exe").readlink()).endswith(" (deleted)")
+    except OSError:
+        return False
+
+
 def working_directory(pid: int) -> str | None:
     """As the process itself would spell it, also in a chroot."""
     try:
@@ -146,3 +163,9 @@ def stack_pointer(pid: int) -> int | None:
     """Of a process that is asleep in a system call. Asking does not stop or wake it."""
     fields = read_text(pid, "syscall").split()
     return int(fields[-2], 16) if len(fields) >= 3 else None
+
+
+def own_capabilities() -> set[str]:
+    """Those of this process's effective capabilities that matter to tracing."""
+    effective = int((status_field("self", "CapEff") or ["0"])[0], 16)
+    return {name for name, bit in _CAPABILITIES.items() if effective >> bit & 1}

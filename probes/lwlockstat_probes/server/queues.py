@@ -19,8 +19,8 @@ from lwlockstat_probes.server.server import Server
 EXCLUSIVE, SHARED, UNTIL_FREE = range(3)
 
 # For each wait event of a follower: where PGPROC keeps the group's member flag, relative to
-# wait_event_info. The number of the next member follows 4 bytes later.
-GROUP_FLAGS = {"ProcArrayGroupUpdate": -12, "XactGroupUpdate": 4}
+# wait_event_info. The number of the next member follows 4 bytes later. Version 17 respelled one.
+GROUP_FLAGS = {"ProcArrayGroupUpdate": -12, "ProcarrayGroupUpdate": -12, "XactGroupUpdate": 4}
 
 # struct LWLock: tranche, state, and the process numbers at the head and tail of its queue.
 _LOCK = struct.Struct("<H6xII")

@@ -13,6 +13,7 @@ from lwlockstat_probes.server import procfs
 from lwlockstat_probes.server.names import LWLOCK_CLASS
 from lwlockstat_probes.server.queues import GROUP_FLAGS, WaitQueues
 from lwlockstat_probes.server.server import ProcessState, Server
+from lwlockstat_probes.server.survey import TESTED_MAJORS
 
 _MODES: dict[int | None, Mode] = {0: "exclusive", 1: "shared", 2: "until_free"}
 _CONFIRMATION_TRIES = 3
@@ -39,6 +40,14 @@ def take_snapshot(server: Server) -> Snapshot:
         rows = [row for row in rows if row.pid in wanted]
         deadlocks = [cycle for cycle in deadlocks if cycle[0] in wanted]
     return Snapshot(at, [_described(server, r, states[r.pid]) for r in rows], deadlocks, unreadable)
+
+
+def snapshot_gaps(server: Server) -> list[str]:
+    """What the server hides, if that could make a snapshot look healthier than it is."""
+    layout = server.layout
+    whole = layout.held_lwlocks and layout.wait_event_pointer and layout.proc_fields
+    silent = server.major == 13 and server.info().settings.get("track_activities") == "off"
+    return [] if whole and not silent and server.major in TESTED_MAJORS else server.missing
 
 
 def _stays_unreadable(server: Server, pid: int) -> bool:

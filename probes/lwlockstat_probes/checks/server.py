@@ -1,0 +1,124 @@
+"""Checks of one running server: its binary, its settings, its collectors and its socket."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from lwlockstat.errors import LwlockstatError
+from lwlockstat_probes.checks.check import Check
+from lwlockstat_probes.collectors.base import TraceOptions
+from lwlockstat_probes.sampling.owner import OwnerEndpoint
+from lwlockstat_probes.sampling.sql import SqlSampler
+from lwlockstat_probes.server import containers, procfs
+from lwlockstat_probes.server.discover import clusters_sharing_binary
+from lwlockstat_probes.server.server import Server
+
+_LEVELS: tuple[Literal["light", "full"], ...] = ("light", "full")
+_SQL_PATIENCE_S = 3.0
+_SQL_ADDS = (
+    "names of tables, databases and users, blockers of heavyweight locks, and the server's "
+    "statistics for the findings"
+)
+
+
+def server_checks(server: Server) -> Iterator[Check]:
+    info, target = server.info(), server.target
+    container = containers.container_of(target.postmaster_pid)
+    place = f", container {container[:12]}" if container else ""
+    yield Check("server", "ok", f"PostgreSQL {info.version or '(unknown)'}, {target}{place}")
+    yield _binary(server)
+    yield _sharing(server)
+    for sentence in server.missing:
+        yield Check("memory", "limited", sentence)
+    if not server.missing:
+        yield Check("memory", "ok", "held locks, wait events, queues and names were all located")
+    if server.layout.status_query_id_offset is not None:
+        yield _query_ids(info.settings)
+    yield from _collectors(server)
+    yield _sql(server)
+
+
+def _binary(server: Server) -> Check:
+    probes = {probe.name for probe in server.image.usdt_probes}
+    usdt = "USDT probes" if probes else "no USDT probes"
+    traits = [
+        "with symbols" if server.image.section_range(".symtab") else "stripped",
+        "patched with extra USDT probes" if "lwlock__acquire__enter" in probes else usdt,
+    ]
+    if procfs.binary_was_replaced(server.target.postmaster_pid):
+        traits.append("replaced on disk since the server started; the running one is traced")
+    return Check("binary", "ok", ", ".join(traits))
+
+
+def _sharing(server: Server) -> Check:
+    others = clusters_sharing_binary(server.target)
+    if not others:
+        return Check("shared binary", "ok", "no other cluster in sight runs this binary")
+    return Check(
+        "shared binary",
+        "limited",
+        "probes would also slow these clusters, though not count them: "
+        + "; ".join(map(str, others)),
+        "For --level full, choose backends with -p, set a --budget, or pass --allow-shared-binary.",
+    )
+
+
+def _query_ids(settings: dict[str, str]) -> Check:
+    mode = settings.get("compute_query_id")
+    preloaded = "pg_stat_statements" in settings.get("shared_preload_libraries", "")
+    if mode == "on" or (mode in ("auto", "regress") and preloaded):
+        return Check("query IDs", "ok", "the server computes them")
+    return Check(
+        "query IDs",
+        "limited",
+        f"compute_query_id is {mode}, so waits are probably not tied to queries",
+        "ALTER SYSTEM SET compute_query_id = on; SELECT pg_reload_conf();",
+    )
+
+
+def _collectors(server: Server) -> Iterator[Check]:
+    """Builds each collector at each level, which verifies its programs but attaches nothing."""
+    from lwlockstat_probes.collectors.choose import COLLECTORS, open_collector
+
+    any_works = False
+    for name in COLLECTORS:
+        levels, gaps, errors = [], [], {}
+        for level in _LEVELS:
+            try:
+                collector = open_collector(name, server, TraceOptions(level=level))
+            except LwlockstatError as error:
+                errors[level] = error
+                continue
+            levels.append(level)
+            gaps += [each for each in collector.method.missing if each not in server.missing]
+            collector.close()
+        any_works |= bool(levels)
+        if not levels:
+            yield Check.from_error(f"{name} collector", "limited", errors["full"])
+            continue
+        sentences = [f"ready for --level {' and '.join(levels)}."]
+        sentences += [f"Not {level}: {e.message.rstrip('.')}." for level, e in errors.items()]
+        yield Check(
+            f"{name} collector",
+            "limited" if errors else "ok",
+            " ".join([*sentences, *dict.fromkeys(gaps)]),
+            next((error.hint for error in errors.values()), None),
+        )
+    if not any_works:
+        yield Check("tracing", "failed", "no collector works here", "See each collector above.")
+
+
+def _sql(server: Server) -> Check:
+    """Through the sampler's thread, so that a hung server cannot hang this."""
+    sampler = SqlSampler(OwnerEndpoint(server.target), server.target)
+    sampler.start()
+    connected, error = sampler.wait_connected(_SQL_PATIENCE_S), sampler.error
+    sampler.stop()
+    if connected:
+        return Check("SQL", "ok", f"the local socket admits the cluster's owner; adds {_SQL_ADDS}")
+    cause = error.message.rstrip(".") if error else f"no answer within {_SQL_PATIENCE_S:g} s"
+    return Check(
+        "SQL",
+        "limited",
+        f"{cause}. Tracing works without it; a connection would add {_SQL_ADDS}",
+        error.hint if error else "If the server is hung, `lwlockstat snapshot` shows on what.",
+    )

@@ -1,0 +1,78 @@
+"""`lwlockstat doctor`: what this host and server allow, and how to fix what they don't."""
+
+import sys
+from collections.abc import Iterator
+
+import typer
+
+from lwlockstat.errors import LwlockstatError, UsageError
+from lwlockstat.render.text import emphasize, wrap
+from lwlockstat.tables.model import Column, Row, Table
+from lwlockstat_cli.messages import show_error
+from lwlockstat_cli.options import Container, DataDirectory, Pids, Port, TargetChoice
+from lwlockstat_cli.printing import print_text, terminal_width, wants_color
+from lwlockstat_cli.single_table import Format, print_table
+from lwlockstat_probes.checks.check import Check
+
+EXAMPLES = """
+sudo lwlockstat doctor
+sudo lwlockstat doctor --container shop-db --format json
+"""
+
+_STATUS_WIDTH = len("limited  ")
+_COLUMNS = ("check", "status", "detail", "remedy")
+
+
+def doctor(
+    data_directory: DataDirectory = None,
+    port: Port = None,
+    container: Container = None,
+    pids: Pids = None,
+    format: Format = "text",
+) -> None:
+    """Check what this host and server allow, and say how to fix what they don't.
+
+    It attaches nothing. The status is 1 if a check failed, and 0 if the worst is `limited`.
+    """
+    checks = list(_checks(TargetChoice(data_directory, port, container, pids)))
+    if format == "text":
+        print_text("".join(f"{line}\n" for line in _lines(checks)))
+    else:
+        values = ((each.name, each.status, each.detail, each.remedy) for each in checks)
+        rows = [Row(dict(zip(_COLUMNS, each, strict=True))) for each in values]
+        print_table(Table("doctor", "Checks", list(map(Column, _COLUMNS)), rows), format)
+    if failed := [each for each in checks if each.status == "failed"]:
+        show_error(LwlockstatError(f"cannot trace: {failed[0].detail}", failed[0].remedy))
+        raise typer.Exit(1)
+
+
+def _checks(choice: TargetChoice) -> Iterator[Check]:
+    if sys.platform != "linux":
+        yield Check("kernel", "failed", "tracing needs Linux", "`report` and `compare` work here.")
+        return
+    from lwlockstat_probes.checks.host import host_checks
+    from lwlockstat_probes.checks.server import server_checks
+    from lwlockstat_probes.server.server import Server
+
+    yield from host_checks()
+    target = None
+    try:
+        target = choice.find()
+        yield from server_checks(Server(target))
+    except UsageError:
+        raise
+    except LwlockstatError as error:
+        # A host can be checked before it has a server, or before one of several is chosen.
+        yield Check.from_error("server", "failed" if target or choice.given else "limited", error)
+
+
+def _lines(checks: list[Check]) -> Iterator[str]:
+    margin = _STATUS_WIDTH + max(len(each.name) for each in checks) + 2
+    width = max(terminal_width() - margin, 20)
+    for check in checks:
+        label = (check.status.ljust(_STATUS_WIDTH) + check.name).ljust(margin)
+        label = emphasize(label, wants_color() and check.status != "ok")
+        paragraphs = check.detail.split("\n") + ([f"Fix: {check.remedy}"] if check.remedy else [])
+        for line in (line for paragraph in paragraphs for line in wrap(paragraph, width)):
+            yield label + line
+            label = " " * margin

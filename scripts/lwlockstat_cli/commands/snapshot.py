@@ -1,0 +1,47 @@
+"""`lwlockstat snapshot`: who holds and who awaits which lock right now."""
+
+from typing import Annotated
+
+import typer
+
+from lwlockstat.errors import LwlockstatError
+from lwlockstat.tables.snapshot import snapshot_table
+from lwlockstat_cli.options import Container, DataDirectory, Pids, Port, TargetChoice
+from lwlockstat_cli.single_table import Format, print_table
+
+EXAMPLES = """
+sudo lwlockstat snapshot
+sudo lwlockstat snapshot -p 4711             # one backend, and whatever blocks it
+sudo lwlockstat snapshot --port 5433 --format json
+"""
+
+
+def snapshot(
+    data_directory: DataDirectory = None,
+    port: Port = None,
+    container: Container = None,
+    pids: Pids = None,
+    format: Format = "text",
+    limit: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Rows in text; 0 for all.")
+    ] = None,
+) -> None:
+    """Show who holds and who awaits each LWLock, even in a hung server.
+
+    It only reads memory, with no probes and no SQL, and flags confirmed deadlocks.
+    """
+    target = TargetChoice(data_directory, port, container, pids).find()
+    from lwlockstat_probes.server.server import Server
+    from lwlockstat_probes.server.snapshot import snapshot_gaps, take_snapshot
+
+    server = Server(target)
+    table = snapshot_table(take_snapshot(server))
+    if not server.is_running():
+        raise LwlockstatError(
+            f"the server with {target} has stopped", "Run this again once it is up."
+        )
+    table.title += f" ({target})"
+    table.warnings += snapshot_gaps(server)
+    if limit is not None:
+        table.text_rows = limit or None
+    print_table(table, format)
