@@ -58,12 +58,12 @@ def _readings(text: str, whole: bool) -> dict[str, float]:
 
 
 def decimal_mark(cells: Iterable[tuple[str, bool]]) -> str | None:
-    """The mark that most of a table's unambiguous numbers use. Each comes with "is a count"."""
-    votes = {".": 0, ",": 0}
+    """The mark that all of a table's unambiguous numbers use. Each comes with "is a count"."""
+    marks: set[str] = set()
     for text, whole in cells:
-        if len(readings := _readings(text, whole)) == 1:
-            votes[next(iter(readings))] += 1
-    return None if votes["."] == votes[","] else max(votes, key=votes.__getitem__)
+        if ("." in text or "," in text) and len(readings := _readings(text, whole)) == 1:
+            marks.update(readings)
+    return marks.pop() if len(marks) == 1 else None
 
 
 def parse_number(text: str, mark: str | None = None, *, whole: bool = False) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from lwlockstat.capture.records import Record
-from lwlockstat.readers import native, pgbench, pgbench_log, psql_watch, study_2008
+from lwlockstat.readers import native, pgbench, pgbench_log, psql_watch, saved_tables, study_2008
 from lwlockstat.readers.input_file import InputFile
 
 
@@ -27,6 +27,7 @@ FORMATS = (
     Format("pgbench's output", pgbench.recognises, pgbench.read),
     PGBENCH_LOG,
     Format("the 2008 script's output", study_2008.recognises, study_2008.read),
+    Format("a table saved as CSV", saved_tables.recognises, saved_tables.read, is_report=True),
     Format("psql's wait events", psql_watch.recognises, psql_watch.read),
 )
 

@@ -59,9 +59,13 @@ class InputFile:
             yield number, line.removesuffix("\n")
 
     def error(self, line: int, problem: str, hint: str | None = None) -> LwlockstatError:
-        return LwlockstatError(
-            f"{self.name}, line {line}: {problem}", hint or "Correct or delete that line."
-        )
+        return line_error(self.name, line, problem, hint)
+
+
+def line_error(name: str, line: int, problem: str, hint: str | None = None) -> LwlockstatError:
+    return LwlockstatError(
+        f"{name}, line {line}: {problem}", hint or "Correct or delete that line."
+    )
 
 
 def _decode(line: bytes) -> str:

@@ -1,12 +1,14 @@
 """What PostgreSQL's LWLocks were called in each version since 8.3."""
 
 # By lock ID. The IDs past these are partitions, SLRU buffers and the buffers' own locks.
-NAMES_IN_8_3 = (
-    "BufFreelist ShmemIndex OidGen XidGen ProcArray SInval FreeSpace WALInsert WALWrite "  # noqa: SIM905
-    "ControlFile Checkpoint CLogControl SubtransControl MultiXactGen MultiXactOffsetControl "
-    "MultiXactMemberControl RelCacheInit BgWriterComm TwoPhaseState TablespaceCreate BtreeVacuum "
-    "AddinShmemInit Autovacuum AutovacuumSchedule SyncScan"
-).split()
+_IN_8_3 = """
+    BufFreelist ShmemIndex OidGen XidGen ProcArray SInval FreeSpace WALInsert WALWrite ControlFile
+    Checkpoint CLogControl SubtransControl MultiXactGen MultiXactOffsetControl
+    MultiXactMemberControl RelCacheInit BgWriterComm TwoPhaseState TablespaceCreate BtreeVacuum
+    AddinShmemInit Autovacuum AutovacuumSchedule SyncScan
+"""
+NAMES_IN_8_3 = _IN_8_3.split()
+DYNAMIC = "dynamic"
 
 # Without the suffix `Lock`, which 13 dropped and early releases of 17 printed again.
 _RENAMED = {

@@ -49,6 +49,7 @@ class _Log:
         self.slices: defaultdict[int, list[int]] = defaultdict(lambda: [0, 0, 0])
         self.aggregated = self.sampled = False
         self.unfinished = 0
+        self.clients: set[int] = set()
         self.notices: list[str] = []
 
     def add(self, file: InputFile) -> None:
@@ -95,6 +96,7 @@ class _Log:
             self.sampled |= stands_for > 1
             self.latencies[three_digits(int(time))] += 1
             self._count(int(second), stands_for, 1, int(time))
+        self.clients.update(map(int, latest))
 
     def _count(self, start: int, transactions: int, logged: int, microseconds: int) -> None:
         totals = self.slices[start]
@@ -117,7 +119,17 @@ class _Log:
         for start in starts:
             transactions, logged, microseconds = self.slices[start]
             latency_ms = microseconds / logged / 1000 if logged else None
-            yield LoadSlice(start, seconds, transactions, latency_ms, estimated=self.sampled)
+            lead = self._lead(starts[0], starts[1]) if self.aggregated and start == starts[0] else 0
+            estimated = self.sampled or lead > 0
+            yield LoadSlice(start + lead, seconds - lead, transactions, latency_ms, estimated)
+
+    def _lead(self, first: int, second: int) -> float:
+        """How far into the first interval, which starts at a whole second, the run began.
+
+        Clients spend the same time in transactions in every whole interval, whatever their speed.
+        """
+        busy, usual = self.slices[first][2], self.slices[second][2]
+        return min(max((second - first) * (1 - busy / usual), 0), 0.99) if usual else 0
 
     def records(self) -> Iterator[Record]:
         yield from self._timeline()
@@ -133,7 +145,9 @@ def read_together(files: Iterable[InputFile]) -> Iterator[Record]:
     log = _Log()
     for file in files:
         log.add(file)
-    yield imported_header("pgbench log")
+    # Clients are numbered from 0, so a gap means that some are not in these files.
+    whole = log.clients and max(log.clients) == len(log.clients) - 1
+    yield imported_header("pgbench log", labels={"clients": str(len(log.clients))} if whole else {})
     yield from log.records()
 
 

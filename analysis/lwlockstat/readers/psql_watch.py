@@ -4,17 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
-from functools import lru_cache
 
 from lwlockstat.capture.records import Notice, Record
 from lwlockstat.capture.samples import Activity, WaitCount
 from lwlockstat.readers import psql_layout
-from lwlockstat.readers.cells import CellError, is_missing, parse_count, tidy
+from lwlockstat.readers.cells import CellError, parse_count, tidy
 from lwlockstat.readers.input_file import InputFile, imported_header, quoted
 from lwlockstat.readers.psql_layout import COUNTED, FOOTER, RULE, WATCH_TITLE, Columns, Layout
-from lwlockstat.readers.wait_events import event_spelling, known_type
-
-WaitKey = tuple[str | None, str | None]
+from lwlockstat.readers.wait_events import WaitKey, known_type, wait_key
 
 _HIDDEN = "<insufficient privilege>"
 _RECORD_RULE = re.compile(r"[-+*\u2500-\u257f ]*\[? ?record \d+", re.IGNORECASE)
@@ -27,23 +24,6 @@ _CHATTER = re.compile(
 )
 # The rows of one poll differ in clock_timestamp() by less than this.
 _SAME_POLL_S = 0.005
-
-
-@lru_cache(maxsize=1024)
-def wait_key(event_type: str, event: str) -> WaitKey:
-    """The event that two cells name; (None, None) if they say that the process was not waiting."""
-    if is_missing(event_type) and is_missing(event):
-        return None, None
-    if name := known_type(event_type):
-        if not event:
-            raise CellError("has a wait event type without an event")
-        return name, event_spelling(name, event)
-    # Both show the text that `\pset null` chose.
-    if event_type == event:
-        return None, None
-    if not event_type:
-        raise CellError("has a wait event without a type")
-    raise CellError(f"has {quoted(event_type)}, which is not a wait event type")
 
 
 class _Tally:

@@ -87,7 +87,7 @@ def _unzstd(chunks: Chunks) -> Chunks:
 
 _DECOMPRESSORS: dict[bytes, Callable[[Chunks], Chunks]] = {
     b"\x1f\x8b": lambda chunks: chunks_of(gzip.GzipFile(fileobj=as_stream(chunks))),
-    b"BZh": lambda chunks: chunks_of(bz2.BZ2File(as_stream(chunks))),  # noqa: SIM115
+    b"BZh": lambda chunks: chunks_of(bz2.BZ2File(as_stream(chunks))),
     b"\xfd7zXZ\x00": lambda chunks: chunks_of(lzma.LZMAFile(as_stream(chunks))),  # noqa: SIM115
     b"\x28\xb5\x2f\xfd": _unzstd,
 }

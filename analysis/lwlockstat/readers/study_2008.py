@@ -10,7 +10,7 @@ from lwlockstat.capture.interval import CommandRow, Interval, LockRow, Spread, S
 from lwlockstat.capture.records import Notice, Record
 from lwlockstat.readers.cells import CellError, parse_count, parse_number, tidy
 from lwlockstat.readers.input_file import InputFile, imported_header, quoted
-from lwlockstat.readers.lock_names import NAMES_IN_8_3
+from lwlockstat.readers.lock_names import DYNAMIC, NAMES_IN_8_3
 
 SERVER = ServerInfo(version="8.3", major=8, individual_locks=len(NAMES_IN_8_3))
 
@@ -43,7 +43,7 @@ _Key = tuple[str, int | str, str, str]
 def lock_name(lock_id: int) -> str:
     if lock_id < len(NAMES_IN_8_3):
         return NAMES_IN_8_3[lock_id]
-    return "dynamic" if lock_id == len(NAMES_IN_8_3) else f"dynamic {lock_id}"
+    return DYNAMIC if lock_id == len(NAMES_IN_8_3) else f"{DYNAMIC} {lock_id}"
 
 
 @dataclass

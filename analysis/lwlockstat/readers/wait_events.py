@@ -1,6 +1,15 @@
 """The spelling of wait events and their types."""
 
+from functools import lru_cache
+
+from lwlockstat.readers.cells import CellError, is_missing
+from lwlockstat.readers.input_file import quoted
 from lwlockstat.readers.lock_names import former_names
+
+WaitKey = tuple[str | None, str | None]
+
+# In place of a type, for the rows that the sampling role was not allowed to see.
+UNKNOWN = "unknown"
 
 _TYPES = """
     Activity Buffer BufferPin Client Extension InjectionPoint IO IPC Lock LWLock Timeout
@@ -70,3 +79,20 @@ def event_spelling(event_type: str, event: str) -> str:
         names = _LWLOCK_BY_KEY if event_type == "LWLock" else _EVENT_BY_KEY
         return names.get(event.lower(), event)
     return event
+
+
+@lru_cache(maxsize=1024)
+def wait_key(event_type: str, event: str) -> WaitKey:
+    """The event that two cells name; (None, None) if they say that the process was not waiting."""
+    if is_missing(event_type) and is_missing(event):
+        return None, None
+    if name := known_type(event_type):
+        if not event:
+            raise CellError("has a wait event type without an event")
+        return name, event_spelling(name, event)
+    # Both show the text that `\pset null` chose.
+    if event_type == event:
+        return None, None
+    if not event_type:
+        raise CellError("has a wait event without a type")
+    raise CellError(f"has {quoted(event_type)}, which is not a wait event type")

@@ -1,0 +1,110 @@
+"""Gather every change between two summaries."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from lwlockstat.compare import methods
+from lwlockstat.compare.changes import Change, Family, judge
+from lwlockstat.compare.locks import LockNames, changes_by_subject, lock_changes
+from lwlockstat.compare.sides import Cell, Pair, cells, pair_up
+from lwlockstat.errors import LwlockstatError
+from lwlockstat.inference import Estimate
+from lwlockstat.summary import Summary
+from lwlockstat.tables.latency import percentile_ms
+from lwlockstat.tables.scaling import FROM_SLICES
+from lwlockstat.tables.waits import counts_by_event, event_label, shared_names
+
+_PERCENTILES = (50, 99)
+
+
+@dataclass
+class Comparison:
+    changes: list[Change]
+    # Names that stand for several of the sides' own.
+    renamed: dict[str, list[str]]
+    interleaved: bool | None
+    notes: list[str]
+    warnings: list[str]
+
+
+def compare_summaries(before: Summary, after: Summary) -> Comparison:
+    pairs, warnings = pair_up(cells(before, "BEFORE"), cells(after, "AFTER"))
+    names = LockNames(
+        key
+        for pair in pairs
+        for totals, _ in pair.before.traced + pair.after.traced
+        for key in totals.locks
+    )
+    single = next((pair for pair in pairs if pair.clients == 1), None)
+    changes: list[Change] = []
+    for pair in pairs:
+        changes += _throughput(pair, single)
+        changes += _latency(pair)
+        changes += lock_changes(pair, names)
+        changes += _wait_events(pair)
+    if not changes:
+        raise LwlockstatError(
+            "the two sides have no measure in common",
+            "Both need one of: throughput, latencies, lock times or wait events.",
+        )
+    judge(changes)
+    warnings += methods.method_warnings(pairs)
+    for side, summary in (("BEFORE", before), ("AFTER", after)):
+        warnings += [f"{side}: {warning}" for warning in summary.warnings()]
+    notes = list(methods.server_notes(pairs))
+    return Comparison(changes, names.renamed(), methods.were_interleaved(pairs), notes, warnings)
+
+
+def _change(
+    measure: str, family: Family, unit: str, pair: Pair, old: list[float], new: list[float]
+) -> list[Change]:
+    if not (old and new):
+        return []
+    return [Change(measure, family, pair.clients, unit, Estimate.mean(old), Estimate.mean(new))]
+
+
+def _throughput(pair: Pair, single: Pair | None) -> Iterator[Change]:
+    (old, old_source), (new, new_source) = pair.before.throughput, pair.after.throughput
+    for tps in _change("tps", "throughput", "txn/s", pair, old, new):
+        tps.estimated = (old_source == FROM_SLICES, new_source == FROM_SLICES)
+        yield tps
+        if single and single is not pair:
+            bases = single.before.throughput[0], single.after.throughput[0]
+            if all(map(any, bases)):
+                before = tps.before.over(Estimate.mean(bases[0]))
+                after = tps.after.over(Estimate.mean(bases[1]))
+                yield Change(
+                    "ratio", "response", pair.clients, "", before, after, estimated=tps.estimated
+                )
+
+
+def _mean_latencies(cell: Cell) -> list[float]:
+    return [ms for run in cell.runs for load in run.loads if (ms := load.latency_ms) is not None]
+
+
+def _latency(pair: Pair) -> Iterator[Change]:
+    sides = pair.before, pair.after
+    yield from _change("latency_avg", "response", "ms", pair, *map(_mean_latencies, sides))
+    old, new = ([r.samples for r in cell.repeats if r.samples.latencies] for cell in sides)
+    sampled = [any(part.sums["sampled_latencies"] for part in side) for side in (old, new)]
+    for percent in _PERCENTILES:
+        figures = ([percentile_ms(part.latencies, percent) for part in side] for side in (old, new))
+        for change in _change(f"latency_p{percent}", "response", "ms", pair, *figures):
+            change.estimated = (sampled[0], sampled[1])
+            yield change
+
+
+def _wait_events(pair: Pair) -> Iterator[Change]:
+    names = shared_names(repeat.samples for repeat in pair.before.repeats + pair.after.repeats)
+    before, after = (
+        [
+            {event_label(key): 100 * samples / total for key, samples in counts.items()}
+            for repeat in cell.repeats
+            if (total := (counts := counts_by_event(repeat.samples, names)).total())
+        ]
+        for cell in (pair.before, pair.after)
+    )
+    if before and after:
+        for change in changes_by_subject(before, after, "samples", "%", pair.clients):
+            change.family = "waits"
+            yield change

@@ -1,0 +1,144 @@
+"""Each lock's wait and hold per transaction, under names that match across versions."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from lwlockstat.compare.changes import NOT_COMPARABLE, TOO_SMALL, Change
+from lwlockstat.compare.sides import Cell, Pair
+from lwlockstat.inference import Estimate
+from lwlockstat.readers.lock_names import DYNAMIC, NAMES_IN_8_3, current_name, matching_key
+from lwlockstat.summary.locks import LockKey, LockTotal
+from lwlockstat.summary.totals import Totals
+from lwlockstat.tables.model import NS_PER_MS
+
+PER_TRANSACTION, PER_SECOND, IN_TOTAL = "ms/txn", "ms/s", "ms"
+# A lock is tested if it has this share of either side's total. Testing the rest would widen
+# every interval for the sake of changes that nobody would act on.
+SMALLEST_SHARE = 0.02
+
+_IN_8_3 = {matching_key(name) for name in NAMES_IN_8_3}
+# 8.4 split this lock in two.
+_SINVAL = ("sinval", "sinvalread", "sinvalwrite")
+
+
+class LockNames:
+    """Gives both sides' locks the same names."""
+
+    def __init__(self, keys: Iterable[LockKey]) -> None:
+        self._names = {key.lock: current_name(key.lock) for key in keys}
+        present = {matching_key(name) for name in self._names}
+        # The 2008 study's data has one row for everything past 8.3's individual locks.
+        folded = any(key.split()[:1] == [DYNAMIC] for key in present)
+        spelling = {name.lower(): name for name in self._names.values()}
+        for name in self._names:
+            key = matching_key(name)
+            if key in _SINVAL and (folded or "sinval" in present):
+                self._names[name] = "SInval"
+            elif folded and key not in _IN_8_3 and not key.endswith("groupupdate"):
+                self._names[name] = DYNAMIC
+            else:
+                self._names[name] = spelling[key]
+
+    def __getitem__(self, name: str) -> str:
+        return self._names[name]
+
+    def renamed(self) -> dict[str, list[str]]:
+        """The shared names that stand for several of the sides' own."""
+        names = defaultdict(list)
+        for own, shared in self._names.items():
+            names[shared].append(own)
+        return {shared: own for shared, own in names.items() if len(own) > 1}
+
+
+def _nanoseconds(total: LockTotal, measure: str) -> int | None:
+    if measure == "hold":
+        return total.hold_ns
+    return total.wait.ns if total.wait else None
+
+
+def _measures(totals: Totals, measure: str) -> bool:
+    # Every collector times waits, so a run without any had none. Not all of them time holds.
+    return measure == "wait" or any(total.hold_ns is not None for total in totals.locks.values())
+
+
+def _is_estimate(cell: Cell) -> bool:
+    return any(
+        total.sampled_hold is not None or (total.hold is not None and total.hold.scaled)
+        for totals, _ in cell.traced
+        for total in totals.locks.values()
+    )
+
+
+def _methods(cell: Cell) -> set[tuple[str, str]]:
+    traced = (run for run in cell.runs if run.totals_by_cycle)
+    return {(run.level, run.header.method.collector) for run in traced}
+
+
+def unit_for(pair: Pair) -> str | None:
+    """What both sides' lock times can be divided by, if anything."""
+    traced = pair.before.traced + pair.after.traced
+    if not (pair.before.traced and pair.after.traced):
+        return None
+    if not all(totals.seconds for totals, _ in traced):
+        return IN_TOTAL
+    # A few backends' waits cannot be set against the whole cluster's transactions.
+    partial = any(run.header.method.pids for run in pair.before.runs + pair.after.runs)
+    return PER_TRANSACTION if all(tps for _, tps in traced) and not partial else PER_SECOND
+
+
+def _rates(cell: Cell, measure: str, unit: str, names: LockNames) -> list[dict[str, float]]:
+    repeats = []
+    for totals, tps in cell.traced:
+        if _measures(totals, measure):
+            per_second = tps if tps and unit == PER_TRANSACTION else 1
+            divisor = 1 if unit == IN_TOTAL else totals.seconds * per_second
+            rates: dict[str, float] = defaultdict(float)
+            for key, total in totals.locks.items():
+                if ns := _nanoseconds(total, measure):
+                    rates[names[key.lock]] += ns / NS_PER_MS / divisor
+            repeats.append(rates)
+    return repeats
+
+
+def lock_changes(pair: Pair, names: LockNames) -> Iterator[Change]:
+    if (unit := unit_for(pair)) is None:
+        return
+    for measure in ("wait", "hold"):
+        before, after = (_rates(cell, measure, unit, names) for cell in (pair.before, pair.after))
+        if not (before and after):
+            continue
+        is_hold = measure == "hold"
+        estimated = (is_hold and _is_estimate(pair.before), is_hold and _is_estimate(pair.after))
+        # Probes lengthen the holds that they time, and sampling does not.
+        unlike = is_hold and _methods(pair.before) != _methods(pair.after)
+        for change in changes_by_subject(before, after, measure, unit, pair.clients):
+            change.estimated = estimated
+            change.verdict = NOT_COMPARABLE if unlike else change.verdict
+            yield change
+
+
+def changes_by_subject(
+    before: list[dict[str, float]],
+    after: list[dict[str, float]],
+    measure: str,
+    unit: str,
+    clients: int | None,
+) -> list[Change]:
+    """A change for each key of the repeats' figures, the largest first. One that lacks it had 0."""
+    sides = (before, after)
+    totals = [Estimate.mean([sum(repeat.values()) for repeat in side]) for side in sides]
+    changes = []
+    for subject in sorted({subject for side in sides for repeat in side for subject in repeat}):
+        old, new = (Estimate.mean([repeat.get(subject, 0.0) for repeat in side]) for side in sides)
+        change = Change(measure, "locks", clients, unit, old, new, subject)
+        matters = any(
+            part.value >= SMALLEST_SHARE * total.value > 0
+            for part, total in zip((old, new), totals, strict=True)
+        )
+        if change.has_repeats and not matters:
+            change.verdict = TOO_SMALL
+        changes.append(change)
+    changes.sort(key=lambda change: -max(change.before.value, change.after.value))
+    if measure == "wait":
+        changes.insert(0, Change("total_wait", "locks", clients, unit, totals[0], totals[1]))
+    return changes

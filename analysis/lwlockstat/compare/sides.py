@@ -1,0 +1,143 @@
+"""Sort one side's runs into repeats at each client count, and pair the counts of both sides."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+from lwlockstat.errors import LwlockstatError, UsageError
+from lwlockstat.summary import Run, Summary
+from lwlockstat.summary.samples import Samples
+from lwlockstat.summary.totals import Totals
+from lwlockstat.tables.scaling import throughputs
+
+# A service's files follow each other within this many seconds.
+_SEAMLESS_S = 0.5
+
+
+@dataclass
+class Repeat:
+    """An independent observation: a run, or the pieces of one recording."""
+
+    runs: list[Run]
+
+    @cached_property
+    def totals(self) -> Totals:
+        return Totals.merged(part for run in self.runs for part in run.totals_by_cycle.values())
+
+    @cached_property
+    def samples(self) -> Samples:
+        return Samples.merged(part for run in self.runs for part in run.samples_by_cycle.values())
+
+    @property
+    def has_locks(self) -> bool:
+        # With probes attached, no row means no wait. In an imported table it means no data.
+        probed = any(run.level in ("light", "full") for run in self.runs)
+        return bool(self.totals.locks or (probed and self.totals.intervals))
+
+    @property
+    def tps(self) -> float | None:
+        loads = [load.tps for run in self.runs for load in run.loads if load.tps is not None]
+        if loads:
+            return sum(loads) / len(loads)
+        return self.samples.rate("load_transactions") or self.samples.rate("transactions")
+
+
+@dataclass
+class Cell:
+    """One side's repeats at one client count."""
+
+    repeats: list[Repeat]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for repeat in self.repeats for run in repeat.runs]
+
+    @cached_property
+    def throughput(self) -> tuple[list[float], str]:
+        """Each repeat's transactions a second, and where they come from."""
+        figures, source = throughputs(self.runs)
+        if any(len(repeat.runs) > 1 for repeat in self.repeats):
+            figures = [tps for repeat in self.repeats if (tps := repeat.tps) is not None]
+        return figures, source
+
+    @cached_property
+    def traced(self) -> list[tuple[Totals, float | None]]:
+        """Each repeat that has lock data, with its throughput if that is known."""
+        traced = [repeat for repeat in self.repeats if repeat.has_locks]
+        figures, _ = self.throughput
+        # A capture with pgbench's output in a file beside it.
+        shared = figures[0] if len(traced) == 1 == len(figures) else None
+        return [(repeat.totals, shared or repeat.tps) for repeat in traced]
+
+
+@dataclass
+class Pair:
+    clients: int | None
+    before: Cell
+    after: Cell
+
+
+def _continues(earlier: Run, run: Run) -> bool:
+    if run.loads or earlier.loads or not earlier.continues_with(run.header):
+        return False
+    if run.header.started_at is not None and run.header.started_at == earlier.header.started_at:
+        return True
+    if earlier.end is None or run.start is None:
+        return False
+    return abs(run.start - earlier.end) < _SEAMLESS_S
+
+
+def _cell(runs: list[Run]) -> Cell:
+    repeats: list[Repeat] = []
+    for run in sorted(runs, key=lambda run: run.start or 0):
+        if repeats and _continues(repeats[-1].runs[-1], run):
+            repeats[-1].runs.append(run)
+        else:
+            repeats.append(Repeat([run]))
+    return Cell(repeats)
+
+
+def cells(summary: Summary, side: str) -> dict[int | None, Cell]:
+    variants = sorted({run.labels["variant"] for run in summary.runs if "variant" in run.labels})
+    if len(variants) > 1:
+        raise UsageError(
+            f"{side} holds several variants: {', '.join(variants)}",
+            "Name one variant on each side. A sweep has a folder for each: "
+            f"`lwlockstat compare DIR/{variants[0]} DIR/{variants[1]}`.",
+        )
+    by_clients: dict[int | None, list[Run]] = defaultdict(list)
+    for run in summary.runs:
+        if run.loads or run.totals_by_cycle or run.samples_by_cycle:
+            by_clients[run.clients].append(run)
+    if not by_clients:
+        raise LwlockstatError(f"{side} holds no measurements", "Record it again.")
+    if len(by_clients) == 2 and None in by_clients:
+        unlabelled = by_clients.pop(None)
+        next(iter(by_clients.values())).extend(unlabelled)
+    order = sorted(by_clients, key=lambda clients: clients or 0)
+    return {clients: _cell(by_clients[clients]) for clients in order}
+
+
+def _counts(side: dict[int | None, Cell]) -> str:
+    return ", ".join("an unknown number" if count is None else str(count) for count in side)
+
+
+def pair_up(
+    before: dict[int | None, Cell], after: dict[int | None, Cell]
+) -> tuple[list[Pair], list[str]]:
+    """The client counts that both sides have, and warnings about the others."""
+    both = f"BEFORE has {_counts(before)} and AFTER has {_counts(after)}"
+    # Beside several known counts, runs without one need not be repeats of anything.
+    shared = [
+        count for count in before if count in after and (count is not None or len(before) == 1)
+    ]
+    if pairs := [Pair(count, before[count], after[count]) for count in shared]:
+        same = len(before) == len(after) == len(shared)
+        return pairs, [] if same else [f"Only known, shared client counts are compared: {both}."]
+    if len(before) == len(after) == 1:
+        (first,), (second,) = before.values(), after.values()
+        return [Pair(None, first, second)], [f"The numbers of clients differ: {both}."]
+    raise LwlockstatError(
+        f"the two sides have no client count in common: {both}",
+        "Run both at the same counts, or name one file on each side.",
+    )

@@ -1,0 +1,101 @@
+"""A comparison as a table, which every renderer can write."""
+
+from collections.abc import Callable
+
+from lwlockstat.compare import words
+from lwlockstat.compare.changes import TOO_SMALL, Change
+from lwlockstat.compare.comparison import Comparison
+from lwlockstat.errors import UsageError
+from lwlockstat.tables.model import Column, Mark, Row, Table
+
+# Each table is a choice of the same changes, so a verdict never depends on the table.
+TABLES: dict[str, Callable[[Change], bool]] = {
+    "summary": lambda change: change.verdict != TOO_SMALL,
+    "scaling": lambda change: change.measure in ("tps", "ratio"),
+    "latency": lambda change: change.measure.startswith("latency"),
+    "locks": lambda change: change.family == "locks",
+    "waits": lambda change: change.family == "waits",
+}
+_LOCKS_IN_SUMMARY = 8
+
+_FIGURES = ("before", "after", "change", "change_low", "change_high")
+_PERCENTS = ("change_percent", "change_percent_low", "change_percent_high")
+_COLUMNS = [
+    Column("clients", "id", key=True),
+    *(Column(name, audience="data") for name in ("measure", "lock", "wait_event", "unit")),
+    *(Column(name, "number", audience="data") for name in _FIGURES),
+    *(Column(name, "percent", audience="data") for name in _PERCENTS),
+    *(Column(name, "count", audience="data") for name in ("repeats_before", "repeats_after")),
+    # The rows have different units, so people get them as text.
+    Column("what", label="measure", key=True, audience="people"),
+    *(Column(f"{name}_text", "number", label=name, audience="people") for name in _FIGURES[:3]),
+    Column("interval", "number", audience="people"),
+    Column("verdict"),
+]
+_LABELS = {"ratio": "ratio to 1 client", "total_wait": "wait, all locks"}
+
+
+def check_table_name(name: str) -> None:
+    if name not in TABLES:
+        raise UsageError(f"compare has no table `{name}`", f"Choose from: {', '.join(TABLES)}.")
+
+
+def build_comparison(
+    comparison: Comparison, name: str = "summary", title: str = "AFTER against BEFORE"
+) -> Table:
+    check_table_name(name)
+    shown = [change for change in comparison.changes if TABLES[name](change)]
+    table = Table(
+        f"compare_{name}",
+        title,
+        list(_COLUMNS),
+        [_row(change) for change in (_main_changes(shown) if name == "summary" else shown)],
+        warnings=list(comparison.warnings),
+        empty=f"The two sides have nothing in common for the {name} table.",
+    )
+    table.notes = [*words.conclusions(shown), *comparison.notes, *words.caveats(comparison, shown)]
+    if len(table.rows) < len(comparison.changes) and name == "summary":
+        table.notes.append("--table locks and --table waits have every lock and wait event.")
+    return table
+
+
+def _main_changes(changes: list[Change]) -> list[Change]:
+    """The largest few locks or events of each measure, and any other that really changed."""
+    traced = {change.clients for change in changes if change.family == "locks"}
+    kept, rank = [], 0
+    for previous, change in zip([None, *changes], changes, strict=False):
+        same = previous and (previous.clients, previous.measure) == (change.clients, change.measure)
+        rank = rank + 1 if same else 1
+        superseded = change.family == "waits" and change.clients in traced
+        if change.is_real or (rank <= _LOCKS_IN_SUMMARY and not superseded):
+            kept.append(change)
+    return kept
+
+
+def _row(change: Change) -> Row:
+    label = _LABELS.get(change.measure, change.measure.replace("_", " "))
+    row = Row(
+        {
+            "clients": change.clients,
+            "measure": change.measure,
+            "wait_event" if change.family == "waits" else "lock": change.subject,
+            "unit": change.unit or None,
+            "repeats_before": change.before.repeats,
+            "repeats_after": change.after.repeats,
+            "what": f"{label} {change.subject}" if change.subject else label,
+            "verdict": change.verdict,
+        }
+    )
+    marks = [Mark.ESTIMATE if flag else None for flag in change.estimated]
+    for side, estimate, mark in zip(_FIGURES, (change.before, change.after), marks, strict=False):
+        row.set(side, estimate.value, mark)
+        row.set(f"{side}_text", words.amount(estimate.value, change.unit), mark)
+    mark = marks[0] or marks[1]
+    differences = (change.difference, *(change.interval or ()))
+    for name, percent, difference in zip(_FIGURES[2:], _PERCENTS, differences, strict=False):
+        row.set(name, difference, mark)
+        row.set(percent, change.as_percent(difference), mark)
+    row.set("change_text", words.step(change, change.difference), mark)
+    if change.interval:
+        row.set("interval", " to ".join(words.step(change, end) for end in change.interval))
+    return row

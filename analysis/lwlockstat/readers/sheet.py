@@ -1,0 +1,170 @@
+"""A table in CSV, as this tool wrote it or as a spreadsheet saved it again."""
+
+import csv
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from lwlockstat.capture.header import SavedRow
+from lwlockstat.errors import LwlockstatError
+from lwlockstat.readers.cells import CellError, decimal_mark, is_missing, parse_number, tidy
+from lwlockstat.readers.input_file import InputFile, line_error, quoted
+
+MAX_ROWS = 200_000
+MARK_COLUMNS = ("estimated", "below_resolution", "lower_bound")
+_DELIMITERS = ",;\t|"
+_TITLE_LINES = 50
+_COUNTS = re.compile(r"(\w+_)?count|samples(:.*)?|buffers_written|requests|flushes|transactions")
+_MEASURES = re.compile(
+    r"\w+_(ms|s|avg|max|percent|low|high|per_flush|cpus|now)|percent(:.*)?"
+    r"|tp[sm]|ratio|seconds|processes|cpus|repeats|percentile|value"
+)
+# Often empty, so some programs drop them from the end of a row.
+_MAY_BE_DROPPED = frozenset({*MARK_COLUMNS, "flag", "peak", "tps_repeats", "note", "query", ""})
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
+
+
+def column_name(heading: str) -> str:
+    """`Hold (ms)` is hold_ms. What follows a colon is the user's own name for a run."""
+    name, colon, run = tidy(heading).partition(":")
+    return re.sub(r"\W+", "_", name.lower()).strip("_") + colon + run
+
+
+def is_figure(name: str) -> bool:
+    return bool(_COUNTS.fullmatch(name) or _MEASURES.fullmatch(name))
+
+
+def _headings(line: str, delimiter: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:
+        return []
+
+
+def find_header(head: list[str], is_table: Callable[[set[str]], object]) -> tuple[str, str] | None:
+    """The first line whose column names are a table's, and its delimiter."""
+    for line in head[:_TITLE_LINES]:
+        for delimiter in _DELIMITERS:
+            if is_table(set(map(column_name, _headings(line, delimiter)))):
+                return line, delimiter
+    return None
+
+
+@dataclass
+class SheetRow:
+    """One row's cells as values. An empty cell and an absent column both give None."""
+
+    source: str
+    saved: SavedRow
+    decimal_mark: str | None
+
+    def error(self, name: str, problem: str, hint: str | None = None) -> LwlockstatError:
+        cell = self.saved.cells.get(name, "")
+        subject = f"{quoted(cell)} in column {name}" if cell else f"column {name}"
+        return self.line_error(f"{subject} {problem}", hint)
+
+    def line_error(self, problem: str, hint: str | None = None) -> LwlockstatError:
+        return line_error(self.source, self.saved.line, problem, hint)
+
+    def text(self, name: str) -> str | None:
+        cell = self.saved.cells.get(name, "")
+        # Reports put an apostrophe before text that a spreadsheet would run.
+        return re.sub(r"^'(?=\s*[=+\-@\uff1d\uff0b\uff0d\uff20])", "", cell) or None
+
+    def number(self, name: str, *, whole: bool = False) -> float | None:
+        if is_missing(cell := self.saved.cells.get(name, "")):
+            return None
+        try:
+            return parse_number(_without_unit(name, cell), self.decimal_mark, whole=whole)
+        except CellError as error:
+            raise self.error(name, error.problem, error.hint) from None
+
+    def count(self, name: str) -> int | None:
+        value = self.number(name, whole=True)
+        return None if value is None else int(value)
+
+    def required(self, name: str, *, whole: bool = False) -> float:
+        if (value := self.number(name, whole=whole)) is None:
+            raise self.error(name, "needs a number")
+        return value
+
+    def marked(self, mark: str) -> list[str]:
+        return self.saved.cells.get(mark, "").lower().split()
+
+
+def _without_unit(name: str, cell: str) -> str:
+    unit = "%" if "percent" in name else name.rpartition("_")[2]
+    return tidy(cell).removesuffix(unit) if unit in ("%", "ms", "s") else cell
+
+
+@dataclass
+class Sheet:
+    source: str
+    names: list[str]
+    # As they were typed, which a label's key keeps.
+    headings: list[str]
+    delimiter: str
+    saved: list[SavedRow] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+
+    @cached_property
+    def decimal_mark(self) -> str | None:
+        figures = [(name, bool(_COUNTS.fullmatch(name))) for name in self.names if is_figure(name)]
+        cells = [
+            (_without_unit(name, row.cells[name]), whole)
+            for row in self.saved
+            for name, whole in figures
+        ]
+        if self.delimiter == "," and not any("," in text for text, _ in cells):
+            # A point may still group digits if the table says so, as in 1.234.567.
+            return decimal_mark(cells) or "."
+        return decimal_mark(cells)
+
+    @cached_property
+    def rows(self) -> list[SheetRow]:
+        return [SheetRow(self.source, row, self.decimal_mark) for row in self.saved]
+
+
+def _records(file: InputFile, header: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    lines = file.lines()
+    first = next(number for number, line in lines if line == header)
+    reader = csv.reader(
+        (line + "\n" for _, line in lines), delimiter=delimiter, skipinitialspace=True
+    )
+    number = first + 1
+    try:
+        for cells in reader:
+            yield number, [cell.strip() for cell in cells]
+            number = first + reader.line_num + 1
+    except csv.Error as error:
+        raise file.error(number, f"the row is not valid CSV ({error})") from None
+
+
+def read_sheet(file: InputFile, header: str, delimiter: str) -> Sheet:
+    headings = [tidy(heading) for heading in _headings(header, delimiter)]
+    names = [column_name(heading) for heading in headings]
+    if twice := next((name for name in names if name and names.count(name) > 1), None):
+        raise LwlockstatError(f"{file.name} has two columns named {twice}", "Delete one of them.")
+    sheet = Sheet(file.name, names, headings, delimiter)
+    for number, cells in _records(file, header, delimiter):
+        filled = [cell for cell in cells if cell]
+        if not filled or (filled[0].startswith("#") and len(cells) != len(names)):
+            continue
+        if column_name(cells[0]) == names[0] and [*map(column_name, cells)] == names:
+            continue
+        is_note = len(filled) == 1 and cells[0] and (len(cells) == 1 or " " in cells[0])
+        if (is_note and "\n" not in cells[0]) or _TOTAL.fullmatch(filled[0]):
+            sheet.notices.append(f"{file.name}, line {number}: {quoted(filled[0])} is left out")
+            continue
+        if any(cells[len(names) :]) or not _MAY_BE_DROPPED.issuperset(names[len(cells) :]):
+            raise file.error(
+                number,
+                f"the row has {len(cells)} cells, and the header has {len(names)}",
+                "It is cut, or a number in it has a comma and no quotes. Correct or delete it.",
+            )
+        if len(sheet.saved) == MAX_ROWS:
+            raise file.error(number, f"the table has over {MAX_ROWS:,} rows", "Split the file.")
+        cells += [""] * (len(names) - len(cells))
+        sheet.saved.append(SavedRow(number, dict(zip(names, cells, strict=False))))
+    return sheet

@@ -1,0 +1,68 @@
+"""Percentiles of transaction latency."""
+
+import math
+from collections.abc import Mapping
+from fractions import Fraction
+
+from lwlockstat.summary import Group, ReportOptions, Summary
+from lwlockstat.tables.common import with_group_columns
+from lwlockstat.tables.model import Column, Mark, Row, Table
+
+PERCENTILES = (0, 10, 25, 50, 75, 90, 95, 99, 99.9, 99.99, 100)
+US_PER_MS = 1000
+EMPTY = (
+    "No latencies were recorded. Use `lwlockstat sweep`, or report the per-transaction log that "
+    "`pgbench --log` writes."
+)
+
+_COLUMNS = (
+    Column("percentile", "id", key=True),
+    Column("latency_ms", "duration", "ms", label="latency"),
+    Column("transactions", "count", label="of transactions"),
+)
+
+
+def build(summary: Summary, options: ReportOptions) -> Table:
+    table = Table(
+        "latency",
+        "Transaction latency",
+        with_group_columns(options, _COLUMNS),
+        empty=EMPTY,
+    )
+    for group in summary.groups():
+        counts = group.samples.latencies
+        if not (total := counts.total()):
+            continue
+        for percent in PERCENTILES:
+            row = Row({**group.key, "percentile": percent, "transactions": total})
+            mark = sample_mark(group)
+            if mark and percent == 100:
+                mark = Mark.LOWER_BOUND
+            row.set("latency_ms", percentile_ms(counts, percent), mark)
+            table.rows.append(row)
+        table.notes += [note for note in notes(group) if note not in table.notes]
+    return table
+
+
+def percentile_ms(counts: Mapping[int, int], percent: float) -> float:
+    """By nearest rank, so always a latency that occurred."""
+    rank = max(math.ceil(sum(counts.values()) * Fraction(str(percent)) / 100), 1)
+    for microseconds in sorted(counts):
+        rank -= counts[microseconds]
+        if rank <= 0:
+            break
+    return microseconds / US_PER_MS
+
+
+def sample_mark(group: Group) -> Mark | None:
+    return Mark.ESTIMATE if group.samples.sums["sampled_latencies"] else None
+
+
+def notes(group: Group) -> list[str]:
+    found = ["Latencies keep three significant digits."]
+    if sample_mark(group):
+        found.append("Only a sample of the transactions was logged.")
+    runs = [run for run in group.runs if run.samples.latencies]
+    if len({(run.labels.get("variant"), run.clients) for run in runs}) > 1:
+        found.append("This pools different runs. Keep them apart with --by variant,clients.")
+    return found

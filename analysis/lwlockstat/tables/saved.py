@@ -1,0 +1,84 @@
+"""Puts back what a saved table had and capture records cannot hold, such as percentiles."""
+
+from datetime import datetime
+
+from lwlockstat.capture.header import SavedTable
+from lwlockstat.errors import LwlockstatError
+from lwlockstat.readers.sheet import SheetRow
+from lwlockstat.summary import ReportOptions, Summary
+from lwlockstat.tables.model import Column, Mark, Row, Table, Value
+
+# These are worked out from other rows too, so they are stale once a row was added or deleted.
+_RECOMPUTED = ("percent", "ratio", "peak", "flag", "acquire_nowait_", "tps_", "explained_s")
+
+
+def restore(table: Table, summary: Summary, options: ReportOptions) -> None:
+    saved = {run.source: run.header.saved_table for run in summary.runs}
+    same = {name: each for name, each in saved.items() if each and each.name == table.name}
+    if not same:
+        if not table.rows and (names := sorted({each.name for each in saved.values() if each})):
+            table.empty = f"The input is a saved table. Use --table {' or '.join(names)}."
+        return
+    source, first = next(iter(same.items()))
+    changed = options.raw or options.since or options.until or options.fold_dynamic or options.study
+    regrouped = not set(options.by) <= set(first.splits)
+    if not first.has_records:
+        if len(same) > 1 or table.rows or regrouped or options.min_count or changed:
+            raise LwlockstatError(
+                f"{source} is a saved {first.name} table, which cannot be merged or regrouped",
+                "Report it alone and without such options, or report the captures behind it.",
+            )
+        known = {column.name for column in table.columns}
+        table.columns[:0] = [Column(name, key=True) for name in first.splits if name not in known]
+        table.rows = _rows(source, first, table.data_columns())
+    elif len(saved) == 1 and not changed and set(options.by) == set(first.splits):
+        _fill_in(table, _rows(source, first, table.data_columns()))
+    elif any(row.cells.get(Mark.LOWER_BOUND.value) for each in same.values() for row in each.rows):
+        table.warnings.append("Some saved values were lower bounds, and so are the sums of them.")
+
+
+def _fill_in(table: Table, saved: list[Row]) -> None:
+    keys = [column.name for column in table.data_columns() if column.key]
+    if table.name == "waits" or len(saved) != len(table.rows):
+        return
+    by_key: dict[tuple[str, ...], list[Row]] = {}
+    for row in saved:
+        by_key.setdefault(tuple(str(row[key]) for key in keys), []).append(row)
+    for row in table.rows:
+        if matches := by_key.get(tuple(str(row[key]) for key in keys)):
+            old = matches.pop(0)
+            for name, value in old.values.items():
+                if value is not None and (row[name] is None or name == "file"):
+                    if not name.startswith(_RECOMPUTED):
+                        row.set(name, value, old.marks.get(name))
+                elif name in old.marks:
+                    row.set(name, row[name], old.marks[name])
+
+
+def _rows(source: str, saved: SavedTable, columns: list[Column]) -> list[Row]:
+    rows = []
+    for each in saved.rows:
+        cells, row = SheetRow(source, each, saved.decimal_mark), Row()
+        marks = {name: mark for mark in Mark for name in cells.marked(mark.value)}
+        for column in columns:
+            row.set(column.name, _value(cells, column), marks.get(column.name))
+        rows.append(row)
+    return rows
+
+
+def _value(cells: SheetRow, column: Column) -> Value:
+    text = cells.text(column.name)
+    if text is None or column.kind == "text":
+        return text
+    try:
+        if column.kind == "instant":
+            return datetime.fromisoformat(text).timestamp()
+        if column.kind == "wide_id":
+            return int(text)
+    except (ValueError, OverflowError):
+        raise cells.error(
+            column.name,
+            "is not as a report writes it",
+            "A spreadsheet may have changed it. Import that column as text.",
+        ) from None
+    return cells.number(column.name)

@@ -1,0 +1,131 @@
+"""Throughput against clients, and its ratio to one client's."""
+
+from collections import defaultdict
+from statistics import fmean
+
+from lwlockstat.inference import Estimate
+from lwlockstat.summary import Group, ReportOptions, Run, Summary
+from lwlockstat.summary.groups import natural_order
+from lwlockstat.tables.model import Column, Mark, Row, Table, ratio
+
+FROM_RESULT = "the load generator's result"
+FROM_SLICES = "the load generator's log or progress lines"
+FROM_SERVER = "the server's count of all commits and rollbacks"
+
+_COLUMNS = [
+    Column("clients", "id", key=True),
+    Column("tps", "number"),
+    Column("ratio", "number"),
+    Column("tps_low", "number", label="from", group="95% interval"),
+    Column("tps_high", "number", label="to", group="95% interval"),
+    Column("repeats", "count"),
+    Column("latency_ms", "duration", "ms", label="latency"),
+    Column("peak", label=""),
+    # Each repeat's figure, so that the saved table can still be compared.
+    Column("tps_repeats", audience="data"),
+]
+
+
+def build(summary: Summary, options: ReportOptions) -> Table:
+    keys = [name for name in dict.fromkeys([*options.splits, "variant"]) if name != "clients"]
+    table = Table(
+        "scaling",
+        "Throughput by number of clients",
+        [*(Column(name, key=True) for name in keys), *_COLUMNS],
+        empty="No run has both a client count and a throughput. Use `lwlockstat sweep`, report "
+        "pgbench's output, or record with --dsn and --label clients=N.",
+    )
+    for key, runs in _series(summary.groups(), keys).items():
+        rows = _rows(runs, table)
+        for row in rows:
+            row.values |= dict(zip(keys, key, strict=True))
+        name = ", ".join(str(value) for value in key if value is not None)
+        table.notes += _peak_note(rows, f"{name}: " if name else "")
+        table.rows += rows
+    if any(row["ratio"] is None for row in table.rows):
+        table.notes.append("The ratio is to the throughput of one client, which needs such a run.")
+    table.notes = list(dict.fromkeys(table.notes))
+    return table
+
+
+def throughputs(runs: list[Run]) -> tuple[list[float], str]:
+    """Each repeat's transactions a second, by the best source that the runs have, and its name."""
+    if loads := [load.tps for run in runs for load in run.loads if load.tps is not None]:
+        return loads, FROM_RESULT
+    for name, source in (("load_transactions", FROM_SLICES), ("transactions", FROM_SERVER)):
+        if rates := [rate for run in runs if (rate := run.samples.rate(name)) is not None]:
+            return rates, source
+    return [], FROM_RESULT
+
+
+def _series(groups: list[Group], keys: list[str]) -> dict[tuple[str | int | None, ...], list[Run]]:
+    series = defaultdict(list)
+    for group in groups:
+        for run in group.runs:
+            values = {"variant": run.labels.get("variant"), **group.key}
+            series[tuple(values[name] for name in keys)].append(run)
+    return {key: series[key] for key in sorted(series, key=lambda key: [*map(natural_order, key)])}
+
+
+def _rows(runs: list[Run], table: Table) -> list[Row]:
+    by_clients: dict[int, list[Run]] = defaultdict(list)
+    for run in runs:
+        if run.clients is not None:
+            by_clients[run.clients].append(run)
+        elif run.loads:
+            table.warnings.append(f"{run.source} is left out, because it has no client count.")
+    rows = []
+    for clients, repeats in sorted(by_clients.items()):
+        figures, source = throughputs(repeats)
+        if figures:
+            rows.append(row := _row(clients, figures, repeats))
+            if source != FROM_RESULT:
+                table.notes.append(f"Where a run has no result, tps comes from {source}.")
+            if source == FROM_SLICES:
+                row.marks["tps"] = Mark.ESTIMATE
+    single = next((row for row in rows if row["clients"] == 1), Row())
+    for row in rows:
+        mark = row.marks.get("tps") or single.marks.get("tps")
+        row.set("ratio", ratio(row.number("tps"), single.number("tps")), mark)
+    counts_by_file = defaultdict(set)
+    for run in runs:
+        counts_by_file[run.source].add(run.clients)
+    if sum(len(counts) > 1 for counts in counts_by_file.values()) > 1:
+        table.notes.append("The files are taken as repeats. If they differ, use --by file.")
+    return rows
+
+
+def _row(clients: int, figures: list[float], runs: list[Run]) -> Row:
+    tps = Estimate.mean(figures)
+    interval = tps.interval()
+    latencies = [ms for run in runs for load in run.loads if (ms := load.latency_ms) is not None]
+    return Row(
+        {
+            "clients": clients,
+            "tps": tps.value,
+            "tps_low": max(interval[0], 0.0) if interval else None,
+            "tps_high": interval[1] if interval else None,
+            "repeats": len(figures),
+            "latency_ms": fmean(latencies) if latencies else None,
+            "tps_repeats": " ".join(map(repr, figures)) if interval else None,
+        }
+    )
+
+
+def _peak_note(rows: list[Row], prefix: str) -> list[str]:
+    if len(rows) < 2:
+        return []
+    peak = max(rows, key=lambda row: row.number("tps"))
+    peak.set("peak", "peak")
+    clients = f"{peak['clients']} client{'' if peak['clients'] == 1 else 's'}"
+    note = f"{prefix}Throughput peaks at {clients}"
+    if peak is rows[-1]:
+        note += ", the most that were tried"
+    close = [
+        str(row["clients"])
+        for row in rows
+        if row is not peak
+        and peak["tps_low"] is not None
+        and (row.number("tps_high") or row.number("tps")) >= peak.number("tps_low")
+    ]
+    return [note + (f"; its interval overlaps that of {', '.join(close)}." if close else ".")]

@@ -1,0 +1,134 @@
+"""Sampled wait events, alone or with one column for each kind of run."""
+
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+from lwlockstat.readers.lock_names import current_name, matching_key
+from lwlockstat.readers.wait_events import UNKNOWN, WaitKey
+from lwlockstat.summary import Group, ReportOptions, Run, Summary
+from lwlockstat.summary.samples import Samples
+from lwlockstat.tables.common import with_group_columns
+from lwlockstat.tables.model import Column, Row, Table, ratio
+
+_SIDE_BY_SIDE = 12
+
+_COLUMNS = (
+    Column("wait_event_type", audience="data"),
+    Column("wait_event", audience="data"),
+    Column("event", key=True, audience="people", label="wait event"),
+    Column("samples", "count"),
+    Column("percent", "percent"),
+)
+
+
+def build(summary: Summary, options: ReportOptions) -> Table:
+    table = Table(
+        "waits",
+        "Wait events in pg_stat_activity",
+        with_group_columns(options, _COLUMNS),
+        text_rows=40,
+        empty="No wait events were sampled. Record with --dsn, or report psql's \\watch output.",
+    )
+    names = shared_names(run.samples for run in summary.runs)
+    for group in summary.groups():
+        counts = counts_by_event(group.samples, names)
+        rows = {
+            key: _row(group, key, samples, counts.total())
+            for key, samples in counts.most_common()
+            if samples >= options.min_count
+        }
+        table.rows += rows.values()
+        if not options.splits:
+            _add_sides(table, rows, group.runs, names)
+    if any(row["wait_event_type"] is None for row in table.rows):
+        table.notes.append(
+            "Shares are of all samples. Not waiting also covers waiting for a CPU, and any I/O "
+            "that has no wait event."
+        )
+    if unknown := sum(run.samples.sums["unknown"] for run in summary.runs):
+        table.warnings.append(
+            f"{unknown:,} samples are unknown, because the sampling role could not see other "
+            "roles' wait events. Grant it pg_read_all_stats."
+        )
+    return table
+
+
+def shared_names(parts: Iterable[Samples]) -> dict[WaitKey, WaitKey]:
+    """One name for each event that the runs call differently. Others keep the name they had."""
+    spellings: dict[object, list[WaitKey]] = {}
+    for key in dict.fromkeys(key for part in parts for key in part.waits):
+        event_type, event = key
+        spellings.setdefault((event_type, matching_key(event or "")), []).append(key)
+    return {
+        key: (key[0], current_name(keys[-1][1] or ""))
+        for keys in spellings.values()
+        if len(keys) > 1
+        for key in keys
+    }
+
+
+def counts_by_event(samples: Samples, names: dict[WaitKey, WaitKey]) -> Counter[WaitKey]:
+    counts: Counter[WaitKey] = Counter()
+    for key in sorted(samples.waits, key=str):
+        counts[names.get(key, key)] += samples.waits[key]
+    if samples.sums["unknown"]:
+        counts[UNKNOWN, None] = samples.sums["unknown"]
+    return counts
+
+
+def event_label(key: WaitKey) -> str:
+    return ":".join(filter(None, key)) or "not waiting"
+
+
+def _row(group: Group, key: WaitKey, samples: int, total: int) -> Row:
+    return Row(
+        {
+            **group.key,
+            "wait_event_type": key[0],
+            "wait_event": key[1],
+            "event": event_label(key),
+            "samples": samples,
+            "percent": ratio(samples, total, 100),
+        }
+    )
+
+
+def _sides(runs: list[Run]) -> dict[str, list[Run]]:
+    """Runs by what tells them apart: their labels, or else the name of an imported file."""
+    keys = {key for run in runs for key in run.labels} - {"repeat"}
+    varying = [key for key in sorted(keys) if len({run.labels.get(key) for run in runs}) > 1]
+    if "variant" in varying:
+        # A variant may bring labels of its own, which its name already stands for.
+        varying = [key for key in ("variant", "clients") if key in varying]
+    files = {run.source for run in runs}
+    short_names = len({Path(file).name for file in files}) == len(files)
+    sides: dict[str, list[Run]] = {}
+    for run in sorted(runs, key=lambda run: run.clients or 0):
+        labels = [(key, run.labels[key]) for key in varying if key in run.labels]
+        name = " ".join(value if key == "variant" else f"{key}={value}" for key, value in labels)
+        if not name and run.level == "imported" and len(files) > 1:
+            name = Path(run.source).name if short_names else run.source
+        sides.setdefault(name or "unlabelled", []).append(run)
+    return sides
+
+
+def _add_sides(
+    table: Table, rows: dict[WaitKey, Row], runs: list[Run], names: dict[WaitKey, WaitKey]
+) -> None:
+    sides = _sides([run for run in runs if counts_by_event(run.samples, names)])
+    if len(sides) > _SIDE_BY_SIDE:
+        table.notes.append(
+            f"This sums {len(sides)} kinds of run. Keep them apart with --by file or --by LABEL."
+        )
+    if not 2 <= len(sides) <= _SIDE_BY_SIDE:
+        return
+    for name, members in sides.items():
+        counts = counts_by_event(Samples.merged(run.samples for run in members), names)
+        table.columns += [
+            Column(f"samples:{name}", "count", audience="data"),
+            Column(f"percent:{name}", "percent", label=name),
+        ]
+        for key, row in rows.items():
+            row.set(f"samples:{name}", counts[key])
+            row.set(f"percent:{name}", ratio(counts[key], counts.total(), 100))
