@@ -19,7 +19,7 @@ _DECODER: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
 _KNOWN_TYPES = frozenset(kind.__struct_config__.tag for kind in get_args(Record))
 _SIGNED_FIELDS = frozenset({"query_id"})
 # Finds the few lines that may hold a negative number, so that only those are searched in Python.
-_MINUS = re.compile(rb'-(?<=[:,\[\s]-)(?<!"query_id":-)')
+_MINUS = re.compile(rb'-\d(?<=[:,\[\s"]-\d)(?<!"query_id":-\d)')
 _REPAIR = "Delete that line to read the rest of the capture."
 
 

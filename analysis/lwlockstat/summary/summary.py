@@ -1,7 +1,8 @@
 """The Summary: where each kind of record goes."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Protocol
 
 from lwlockstat.capture.header import Header
@@ -66,8 +67,9 @@ class Summary:
     def add_source(self, name: str, records: Iterable[Record]) -> None:
         """Add a file's records, which start a new run."""
         self._source, self._run = name, None
-        for record in records:
-            self.add(record)
+        with refusing_overflow(name):
+            for record in records:
+                self.add(record)
 
     def add(self, record: Record) -> None:
         if isinstance(record, Header):
@@ -193,6 +195,17 @@ class Summary:
                     "Give a key of the table, such as lock, mode or phase, "
                     f"or one of: {', '.join(sorted(known))}.",
                 )
+
+
+@contextmanager
+def refusing_overflow(source: str) -> Iterator[None]:
+    """JSON allows numbers of any size, and checking each as it is read would be slow."""
+    try:
+        yield
+    except OverflowError:
+        raise LwlockstatError(
+            f"{source} has a number too large to be a measurement", "The file is damaged."
+        ) from None
 
 
 def summarize(sources: Iterable[RecordSource], options: ReportOptions | None = None) -> Summary:

@@ -6,6 +6,7 @@ from importlib import import_module
 from lwlockstat.errors import UsageError
 from lwlockstat.summary import ReportOptions, Summary
 from lwlockstat.summary.groups import natural_order
+from lwlockstat.summary.summary import refusing_overflow
 from lwlockstat.tables.model import Table
 from lwlockstat.tables.saved import restore
 
@@ -39,7 +40,8 @@ def build_table(name: str, summary: Summary, options: ReportOptions | None = Non
     """
     check_table_name(name)
     options = options or summary.options
-    table: Table = import_module(f"{__package__}.{name}").build(summary, options)
+    with refusing_overflow("the input"):
+        table: Table = import_module(f"{__package__}.{name}").build(summary, options)
     restore(table, summary, options)
     for key in options.by:
         if table.column(key) is None:

@@ -1,0 +1,93 @@
+import csv
+import io
+import json
+import os
+import subprocess
+
+import duckdb
+import pytest
+
+import lwlockstat
+from tests.support import incident
+from tests.support.command import LWLOCKSTAT, run_lwlockstat
+
+
+@pytest.fixture
+def capture(tmp_path):
+    return incident.write(tmp_path / "run.jsonl", incident.records(labels={"variant": "a"}))
+
+
+def test_the_default_report_has_a_heading_and_the_locks_with_warnings_on_stderr(capture):
+    done = run_lwlockstat("report", capture)
+    assert done.stdout.startswith("PostgreSQL 17.4, port 5432, on db1, 16 CPUs\nLevel light")
+    rows = [line.split()[:5] for line in done.stdout.splitlines()]
+    assert ["WALWrite", "ES", "19000", "38.0s", "2.00ms"] in rows
+    assert "server down" in done.stderr
+    assert "server down" not in done.stdout
+    assert "\x1b" not in done.stdout
+
+
+def test_the_command_and_the_python_api_agree(capture):
+    options = lwlockstat.ReportOptions(by=("lock", "variant"), sort="wait_avg_ms", since="5s")
+    table = lwlockstat.build_table("locks", lwlockstat.load(capture, options=options))
+    flags = ["--by", "lock,variant", "--sort", "wait_avg_ms", "--since", "5s"]
+    records = json.loads(run_lwlockstat("report", capture, *flags, "--format", "json").stdout)
+    assert records == lwlockstat.table_records(table)
+    assert [(each["lock"], each["wait_count"]) for each in records] == [
+        ("LockManager", 140),
+        ("WALWrite", 14000),
+    ]
+
+
+def test_a_cut_capture_opens_with_a_warning(capture):
+    capture.write_bytes(capture.read_bytes()[:-20])
+    done = run_lwlockstat("report", capture, "--format", "csv")
+    assert next(csv.DictReader(io.StringIO(done.stdout)))["wait_ms"] == "38000.0"
+    assert "cut short" in done.stderr
+
+
+def test_a_saved_report_keeps_its_warnings_and_is_never_overwritten(capture):
+    saved = capture.with_name("report.md")
+    run_lwlockstat("report", capture, "--table", "time,health", "-o", saved)
+    text = saved.read_text()
+    assert text.count("\n### ") == 2
+    assert text.count("**Warning:** 1.0 s are missing from the probes") == 1
+    assert "already exists" in run_lwlockstat("report", capture, "-o", saved, status=1).stderr
+    assert saved.read_text() == text
+
+
+def test_an_ascii_terminal_gets_plain_characters(capture):
+    environment = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    command = [LWLOCKSTAT, "report", capture, "--table", "commands"]
+    done = subprocess.run(command, env=environment, capture_output=True, timeout=120, check=True)
+    assert "10.0us" in done.stdout.decode("ascii")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--table nope",
+        "--format xml",
+        "--table time,locks --format csv",
+        "--format folded --table time",
+    ],
+)
+def test_wrong_usage(capture, flags):
+    done = run_lwlockstat("report", capture, *flags.split(), status=2)
+    assert (done.stdout, done.stderr[:6]) == ("", "error:")
+
+
+def test_duckdb_reads_the_parquet_of_every_interval(capture):
+    locks, queries = capture.with_name("locks.parquet"), capture.with_name("queries.parquet")
+    run_lwlockstat("report", capture, "-o", locks)
+    run_lwlockstat("report", capture, "-o", queries, "--table", "queries", "--until", "3s")
+    database = duckdb.connect()
+    worst = database.execute(
+        "SELECT count(*), sum(wait_ms), epoch(arg_max(interval_start, wait_ms)), count(acquire_ms),"
+        " bool_and(list_contains(estimated, 'hold_ms')), min(labels)"
+        " FROM read_parquet(?) WHERE lock = 'LockManager'",
+        [str(locks)],
+    ).fetchall()
+    assert worst == [(19, 15_000, incident.START + incident.STALL, 0, True, '{"variant": "a"}')]
+    ids = database.execute("SELECT query_id FROM read_parquet(?)", [str(queries)]).fetchall()
+    assert ids == [(incident.QUERY_ID,)] * 3
