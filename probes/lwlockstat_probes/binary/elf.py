@@ -1,7 +1,10 @@
 """Symbols, function boundaries and USDT notes of an ELF file."""
 
 import mmap
+import os
+import re
 import struct
+import weakref
 from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,6 +28,7 @@ class Symbol:
     address: int
     size: int
     is_function: bool
+    is_global: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,8 +54,9 @@ class ElfImage:
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            with path.open("rb") as file:
-                self._data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+            self._handle = os.open(path, os.O_RDONLY)
+            weakref.finalize(self, os.close, self._handle)
+            self._data = mmap.mmap(self._handle, 0, prot=mmap.PROT_READ)
             elf: Any = ELFFile(self._data)  # type: ignore[arg-type]
             machine = elf["e_machine"]
             self._sections = {section.name: section for section in elf.iter_sections()}
@@ -70,6 +75,11 @@ class ElfImage:
             )
         self.machine = _MACHINES[machine]
 
+    @property
+    def pinned_path(self) -> str:
+        """Names the very file that was read, even if `path` has come to name another."""
+        return f"/proc/self/fd/{self._handle}"
+
     @cached_property
     def symbols(self) -> dict[str, Symbol]:
         """Defined functions and variables. A stripped server still exports its global ones."""
@@ -82,7 +92,7 @@ class ElfImage:
             for name_at, info, _, section, address, size in _SYMBOL.iter_unpack(entries):
                 if section and info & 15 in (_STT_OBJECT, _STT_FUNC):
                     name = names[name_at : names.find(b"\0", name_at)].decode(errors="replace")
-                    found[name] = Symbol(address, size, info & 15 == _STT_FUNC)
+                    found[name] = Symbol(address, size, info & 15 == _STT_FUNC, info >> 4 != 0)
         return found
 
     def address_of(self, name: str) -> int | None:
@@ -164,5 +174,9 @@ class ElfImage:
             texts = note[24:].decode(errors="replace").split("\0")
             if len(texts) >= 3 and texts[0] == "postgresql":
                 address, _, semaphore = struct.unpack_from("<QQQ", note)
-                probes.append(UsdtProbe(texts[1], address, semaphore, tuple(texts[2].split())))
+                probes.append(
+                    UsdtProbe(
+                        texts[1], address, semaphore, tuple(re.split(r" (?=-?\d+@)", texts[2]))
+                    )
+                )
         return probes

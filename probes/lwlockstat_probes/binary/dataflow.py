@@ -1,0 +1,64 @@
+"""Follows arguments, constants and the stack pointer through a function."""
+
+from collections.abc import Callable, Mapping
+
+from lwlockstat_probes.binary.code import Code
+from lwlockstat_probes.binary.instruction import Flow, Instruction
+from lwlockstat_probes.binary.values import FLAGS, Argument, StackAddress, Values
+
+
+def values_from_entry(
+    code: Code, entry: int, stop: Callable[[Instruction], bool] = lambda _: False
+) -> dict[int, Values]:
+    initial: Values = {name: Argument(n) for n, name in enumerate(code.machine.arguments)}
+    initial[code.machine.stack_pointer] = StackAddress(0)
+    return propagate(code, entry, initial, stop)
+
+
+def propagate(
+    code: Code,
+    start: int,
+    initial: Values,
+    stop: Callable[[Instruction], bool] = lambda _: False,
+    results: Mapping[int, int] | None = None,
+) -> dict[int, Values]:
+    """What holds on every path before each reachable instruction.
+
+    Branches and jump tables that the known values decide are followed one way only. `results`
+    gives return values to assume, by the callee's address.
+    """
+    known, pending = {start: initial}, {start}
+    while pending:
+        # Address order visits most joins after both of their sides, which saves repeats.
+        address = min(pending)
+        pending.remove(address)
+        instruction = code.at(address)
+        if stop(instruction):
+            continue
+        after = code.machine.step(instruction, known[address])
+        if results and instruction.flow is Flow.CALL and instruction.target in results:
+            after[code.machine.result] = results[instruction.target]
+        for successor in _feasible_successors(code, instruction, after):
+            old = known.get(successor)
+            new = after if old is None else {k: v for k, v in old.items() if after.get(k) == v}
+            if new != old:
+                known[successor] = new
+                pending.add(successor)
+    return known
+
+
+def _feasible_successors(code: Code, instruction: Instruction, values: Values) -> list[int]:
+    if instruction.flow is Flow.JUMP and instruction.target is None:
+        target = code.machine.jump_target(instruction, values)
+        return [] if target is None else [target]
+    flags = values.get(FLAGS)
+    if instruction.condition and instruction.target and isinstance(flags, int):
+        taken = instruction.condition.taken >> flags & 1
+        return [instruction.target if taken else instruction.next]
+    return code.successors(instruction)
+
+
+def stack_depth(code: Code, values: Values) -> int | None:
+    """Bytes from the stack pointer up to where it was at the function's entry."""
+    top = values.get(code.machine.stack_pointer)
+    return -top.offset if isinstance(top, StackAddress) else None
