@@ -14,5 +14,9 @@ class Part(Struct, omit_defaults=True, gc=False):
     """A piece of a record. Readers ignore unknown fields, so a later version may add some."""
 
 
+class Key(Struct, omit_defaults=True, frozen=True, gc=False):
+    """A piece of a record that rows are grouped by, and so is hashable."""
+
+
 class Line(Struct, omit_defaults=True, tag_field="type", gc=False):
     """A whole record: one line of a capture."""

@@ -6,10 +6,10 @@ Each list keeps an interval's heaviest keys. The rest of a lock's waiting is in 
 
 from typing import Literal
 
-from lwlockstat.capture.base import Mode, Part
+from lwlockstat.capture.base import Key, Mode, Part
 
 
-class Holder(Part, frozen=True):
+class Holder(Key):
     pid: int
     backend_type: str | None = None
     phase: str | None = None
@@ -27,7 +27,7 @@ class BlameRow(Part):
     rest: bool = False
 
 
-class RelationRef(Part, frozen=True):
+class RelationRef(Key):
     """A relation as the server addressed it: by file for a buffer, by OID for LockManager."""
 
     database: int

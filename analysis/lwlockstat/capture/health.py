@@ -6,6 +6,8 @@ LOSSES = {
     "read_failed": "events dropped because the server's memory could not be read",
     "untracked_processes": "processes not traced because the process table was full",
     "unpaired_events": "operations whose start was seen but whose end was not",
+    "unprobed_waits": "sleeps for an LWLock that the scheduler saw and the wait probes did not",
+    "unknown_lock_address": "waits dropped because their lock and mode could not be established",
     "dropped_by_tracer": "events that bpftrace, DTrace or the kernel reported as dropped",
 }
 
@@ -15,7 +17,6 @@ NOTICES = {
     "cut_by_start": "operations already under way when tracing started",
     "cut_by_end": "operations still under way when tracing ended",
     "cut_by_exit": "operations under way in a process that exited",
-    "unknown_lock_address": "waits whose lock instance could not be established",
     "detail_map_full": "waits left out of blame, instances, queries or stacks for lack of room",
     "silent_intervals": "intervals in which the server was busy but the lock probes never fired",
 }

@@ -1,0 +1,68 @@
+/* Reading the current backend's own variables. */
+#pragma once
+
+/* PostgreSQL's LWLockHandle. */
+struct lock_handle {
+	uint64_t lock;
+	uint32_t mode;
+};
+
+static __always_inline uint32_t read_wait_event(void)
+{
+	uint64_t pointer;
+	uint32_t event;
+
+	if (read_user(pointer, settings.wait_event_pointer))
+		return UNKNOWN_WAIT_EVENT;
+	/* In PostgreSQL 13 the pointer is MyProc, which some processes lack. */
+	if (!pointer)
+		return 0;
+	return read_user(event, pointer + settings.wait_event_offset) ? UNKNOWN_WAIT_EVENT : event;
+}
+
+static __always_inline uint32_t read_held_count(void)
+{
+	uint32_t count;
+
+	read_user(count, settings.num_held_lwlocks);
+	return count <= MAX_HELD ? count : 0;
+}
+
+static __always_inline bool read_held_lock(uint32_t index, struct sampled_lock *into)
+{
+	struct lock_handle handle;
+
+	if (read_user(handle, settings.held_lwlocks + index * sizeof(handle)))
+		return false;
+	into->mode = handle.mode & 1;
+	return !read_user(into->tranche, handle.lock);
+}
+
+static __always_inline uint32_t read_backend_type(void)
+{
+	uint32_t type;
+
+	read_user(type, settings.backend_type);
+	return type;
+}
+
+static __always_inline uint64_t read_status_pointer(void)
+{
+	uint64_t status;
+
+	read_user(status, settings.status_pointer);
+	return status;
+}
+
+/*
+ * The server clears the ID when a statement starts, so a wait while parsing has none, and leaves
+ * it set through the commit. Outside any message it is left over from an earlier statement.
+ */
+static __always_inline uint64_t read_query_id(struct process *process, uint8_t phase)
+{
+	uint64_t id = 0;
+
+	if (settings.query_id_offset && !(process->is_client && phase == NO_PHASE))
+		read_user(id, read_status_pointer() + settings.query_id_offset);
+	return id;
+}

@@ -1,0 +1,173 @@
+/* Why a process waited: who woke it, which instance, which query, and where in the code. */
+#pragma once
+
+enum { BUFFER_DESCRIPTOR_SIZE = 64, PADDED_LOCK_SIZE = 128, LOCK_PARTITIONS = 16 };
+enum { LONG_WAIT_NS = 1000000 };
+
+/* A key that finds no room is still in `waited`, from which the collector works out the rest. */
+#define add_weight(hit, name, key, ns)                                                             \
+	do {                                                                                       \
+		struct weight *weight = find_or_create(name, key);                                 \
+		if (weight) {                                                                      \
+			add(weight->count, 1);                                                     \
+			add(weight->wait_ns, ns);                                                  \
+		} else {                                                                           \
+			tally(hit, DETAIL_MAP_FULL);                                               \
+		}                                                                                  \
+	} while (0)
+
+/* Keys are hashed as bytes, padding included, so each is cleared before it is filled. */
+#define start_key(key, from)                                                                       \
+	do {                                                                                       \
+		__builtin_memset(&(key), 0, sizeof(key));                                          \
+		(key).head = *(from);                                                              \
+	} while (0)
+
+static __always_inline void read_stack(void *regs, struct stack_key *key)
+{
+	bpf_get_stack(regs, key->frames, sizeof(key->frames), BPF_F_USER_STACK);
+}
+
+/* Runs before the post, so the sleeper always finds the note. */
+static __always_inline void on_wake(struct hit *hit, void *regs, struct calls *calls)
+{
+	uint64_t semaphore = fixed_register(regs, FIRST_ARGUMENT);
+	struct wake *wake;
+
+	/* A process posts its own semaphore to give back a wake-up that it absorbed. */
+	if (semaphore == hit->process->wait_semaphore)
+		return;
+	wake = find_or_create(wakes, &semaphore);
+	if (!wake)
+		return;
+	wake->holder.pid = hit->process->pid;
+	wake->holder.backend_type = read_backend_type();
+	wake->holder.phase = current_phase(hit->process, calls);
+	wake->holder.query_id = read_query_id(hit->process, wake->holder.phase);
+	if (settings.stacks)
+		read_stack(regs, &wake->stack);
+}
+
+/* The tag of the table that the lock manager was asked to lock or unlock, if that is the case. */
+static __always_inline bool read_relation_tag(struct process *process, uint32_t *tag)
+{
+	enum { RELATION_IN_DEFAULT_METHOD = 0x01000000 };
+	uint64_t caller;
+	uint32_t fields[4];
+
+	if (!process->wait_caller || read_user(caller, process->wait_caller))
+		return false;
+#pragma unroll
+	for (int i = 0; i < 2; i++) {
+		if (caller - settings.tag_holders[i].code.start >=
+		    settings.tag_holders[i].code.size)
+			continue;
+		if (read_user(fields, process->wait_caller + 8 + settings.tag_holders[i].offset) ||
+		    fields[2] || fields[3] != RELATION_IN_DEFAULT_METHOD)
+			return false;
+		tag[0] = fields[0];
+		tag[1] = fields[1];
+		return true;
+	}
+	return false;
+}
+
+static __always_inline void book_instance(struct hit *hit, struct cause_head *head, uint64_t ns)
+{
+	uint64_t lock = hit->process->wait_lock, in_buffers = lock - settings.buffer_descriptors;
+	struct instance_key key;
+
+	start_key(key, head);
+	key.lock = lock;
+	if (in_buffers < settings.buffer_count * BUFFER_DESCRIPTOR_SIZE) {
+		/* The waiter has the buffer pinned, so its tag cannot change. */
+		if (!read_user(key.tag, lock - in_buffers % BUFFER_DESCRIPTOR_SIZE))
+			key.head.kind = BUFFER_INSTANCE;
+	} else if (lock - settings.lock_manager_locks < LOCK_PARTITIONS * PADDED_LOCK_SIZE) {
+		if (read_relation_tag(hit->process, key.tag))
+			key.head.kind = RELATION_INSTANCE;
+	}
+	add_weight(hit, instances, &key, ns);
+}
+
+static __always_inline void book_query(struct hit *hit, struct cause_head *head, uint64_t query_id,
+                                       uint64_t ns)
+{
+	uint64_t status = read_status_pointer(), name;
+	struct query_key key;
+
+	start_key(key, head);
+	key.query_id = query_id;
+	key.backend_type = read_backend_type();
+	read_user(key.database, settings.database_id);
+	if (status && settings.user_id_offset)
+		read_user(key.user, status + settings.user_id_offset);
+	if (status && settings.appname_offset && !read_user(name, status + settings.appname_offset))
+		bpf_probe_read_user_str(key.application, sizeof(key.application), (void *)name);
+	add_weight(hit, queries, &key, ns);
+}
+
+/* Each process's longest wait of the interval. */
+static __always_inline void book_long_wait(struct hit *hit, struct holder *holder,
+                                           uint64_t query_id, uint64_t ns)
+{
+	struct process *process = hit->process;
+	struct long_wait_key key;
+	struct long_wait *longest;
+
+	__builtin_memset(&key, 0, sizeof(key));
+	key.bank = hit->control->cause_bank;
+	key.pid = process->pid;
+	longest = find_or_create(long_waits, &key);
+	if (!longest || longest->wait_ns >= ns)
+		return;
+	longest->start_ns = process->wait_since.ns;
+	longest->wait_ns = ns;
+	longest->query_id = query_id;
+	longest->holder = *holder;
+	longest->key.wait_event = process->wait_event;
+	longest->key.mode = process->wait_mode;
+	longest->key.phase = process->wait_phase;
+}
+
+static __always_inline void book_stacks(struct hit *hit, void *regs, struct cause_head *head,
+                                        struct wake *wake, uint64_t ns)
+{
+	wake->stack.head = *head;
+	if (wake->holder.pid) {
+		wake->stack.head.kind = HOLDER_STACK;
+		add_weight(hit, stacks, &wake->stack, ns);
+	}
+	/* The note is ours until the next sleep, and too large to copy to the BPF stack. */
+	wake->stack.head.kind = WAITER_STACK;
+	read_stack(regs, &wake->stack);
+	add_weight(hit, stacks, &wake->stack, ns);
+}
+
+static __always_inline void book_causes(struct hit *hit, void *regs, uint64_t ns)
+{
+	struct process *process = hit->process;
+	struct wake *wake = find_or_create(wakes, &process->wait_semaphore);
+	uint64_t query_id = read_query_id(process, process->wait_phase);
+	struct cause_head head;
+	struct blame_key key;
+
+	__builtin_memset(&head, 0, sizeof(head));
+	head.bank = hit->control->cause_bank;
+	head.wait_event = process->wait_event;
+	add_weight(hit, waited, &head, ns);
+
+	start_key(key, &head);
+	if (wake) {
+		if (settings.stacks)
+			book_stacks(hit, regs, &head, wake, ns);
+		if (wake->holder.pid)
+			key.holder = wake->holder;
+		wake->holder.pid = 0;
+	}
+	add_weight(hit, blame, &key, ns);
+	if (ns >= LONG_WAIT_NS)
+		book_long_wait(hit, &key.holder, query_id, ns);
+	book_instance(hit, &head, ns);
+	book_query(hit, &head, query_id, ns);
+}

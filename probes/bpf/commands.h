@@ -1,0 +1,74 @@
+/* The steps of a backend's main loop, and the phase that they establish. */
+#pragma once
+
+static __always_inline void start_step(struct hit *hit, struct calls *calls, enum step step)
+{
+	calls->step = step;
+	calls->step_since = hit->now;
+}
+
+static __always_inline void end_step(struct hit *hit, struct calls *calls)
+{
+	struct command_key key = {.bank = hit->control->row_bank,
+	                          .shard = bpf_get_smp_processor_id() & settings.shard_mask,
+	                          .step = calls->step,
+	                          .phase =
+	                              calls->step < STEP_READY ? calls->message_type : NO_PHASE};
+	struct timing *timing;
+
+	if (calls->step_since.ns && hit->process->is_client) {
+		timing = find_or_create(command_rows, &key);
+		if (timing)
+			add_span(timing, span_between(calls->step_since, hit->now));
+		else
+			tally(hit, MAP_FULL);
+	}
+	calls->step_since.ns = 0;
+}
+
+static __always_inline bool is_extended(uint8_t type)
+{
+	return type == 'P' || type == 'B' || type == 'E' || type == 'D' || type == 'C' ||
+	       type == 'H';
+}
+
+static __always_inline void on_message_read(struct hit *hit, struct calls *calls)
+{
+	/* The backend was already reading when tracing began. */
+	if (!calls->step_since.ns)
+		tally(hit, CUT_BY_START);
+	end_step(hit, calls);
+	if (calls->message_type == 'S' || calls->message_type == 'X')
+		calls->skipping = false;
+	start_step(hit, calls, calls->skipping ? STEP_SKIPPED : STEP_HANDLE);
+	calls->phase = calls->message_type;
+}
+
+static __always_inline void on_main_loop(struct hit *hit, void *regs, const struct site *site,
+                                         uint32_t events, struct calls *calls)
+{
+	if (events & ERROR_RECOVERY) {
+		/* The server's own rule for ignore_till_sync, which is static. */
+		if (is_extended(current_phase(hit->process, calls)))
+			calls->skipping = true;
+		/* An error while reading, such as a cancel, leaves no message to book it to. */
+		if (calls->step == STEP_READ)
+			calls->step_since.ns = 0;
+	}
+	if (events & (LOOP_TOP | PGSTAT_END | READY_END)) {
+		end_step(hit, calls);
+		calls->phase = NO_PHASE;
+	}
+	if (events & PGSTAT_START)
+		start_step(hit, calls, STEP_PGSTAT);
+	if (events & READY_START)
+		start_step(hit, calls, STEP_READY);
+	if (events & READ_START)
+		start_step(hit, calls, STEP_READ);
+	if (events & MESSAGE_TYPE)
+		calls->message_type = read_operand(regs, &site->subject);
+	if (events & READ_END)
+		on_message_read(hit, calls);
+	if (events & MESSAGE_SKIPPED)
+		calls->step = STEP_SKIPPED;
+}

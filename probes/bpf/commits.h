@@ -1,0 +1,23 @@
+/* Group commit: WAL flush requests, real flushes, and the leaders of group updates. */
+#pragma once
+
+enum flush_state { NOT_FLUSHING, FLUSH_CALLED, FLUSH_REQUESTED };
+
+static __always_inline void on_commit_event(struct hit *hit, uint32_t events)
+{
+	struct process *process = hit->process;
+
+	if (events & FLUSH_CALL)
+		process->flush_state = FLUSH_CALLED;
+	/* A caller may go round XLogFlush's loop several times; that is still one request. */
+	if (events & FLUSH_REQUEST && process->flush_state == FLUSH_CALLED) {
+		process->flush_state = FLUSH_REQUESTED;
+		tally(hit, WAL_REQUESTS);
+	}
+	if (events & FLUSH_WRITE && process->flush_state == FLUSH_REQUESTED)
+		tally(hit, WAL_FLUSHES);
+	if (events & PROCARRAY_GROUP)
+		tally(hit, PROCARRAY_GROUPS);
+	if (events & XACT_GROUP)
+		tally(hit, XACT_GROUPS);
+}

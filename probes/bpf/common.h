@@ -1,0 +1,161 @@
+/* What every handler needs: the current process, counters, rows and timings. */
+#pragma once
+
+enum { LWLOCK_CLASS = 0x01000000, CLASS_MASK = 0xff000000 };
+enum { EXCLUSIVE, SHARED, UNTIL_FREE, UNKNOWN_MODE };
+enum { NO_PHASE = '-', UNKNOWN_PHASE = '?' };
+/* Stands for a wait event that could not be read. */
+#define UNKNOWN_WAIT_EVENT 0xffffffffU
+
+/* Uprobe programs can be preempted, so even per-CPU values need atomic adds. */
+#define add(place, amount) __sync_fetch_and_add(&(place), amount)
+#define read_user(into, address) bpf_probe_read_user(&(into), sizeof(into), (void *)(address))
+
+/* One run of a program on behalf of a traced process. */
+struct hit {
+	struct control *control;
+	struct totals *totals;
+	struct process *process;
+	struct stamp now;
+};
+
+static __always_inline void *zero_value(void)
+{
+	uint32_t first = 0;
+
+	return map_lookup(zeroes, &first);
+}
+
+/* NULL if the map is full. */
+#define find_or_create(name, key)                                                                  \
+	({                                                                                         \
+		void *found = map_lookup(name, key), *zero;                                        \
+		if (!found && (zero = zero_value())) {                                             \
+			map_insert(name, key, zero);                                               \
+			found = map_lookup(name, key);                                             \
+		}                                                                                  \
+		found;                                                                             \
+	})
+
+static __always_inline bool begin_hit(struct hit *hit, struct process *process)
+{
+	uint32_t first = 0;
+
+	hit->process = process;
+	hit->control = map_lookup(control, &first);
+	hit->totals = map_lookup(totals, &first);
+	return hit->control && hit->totals;
+}
+
+static __always_inline void tally(struct hit *hit, enum total which)
+{
+	if (hit->control->start_ns)
+		add(hit->totals->value[which], 1);
+}
+
+/* A task's PID in the collector's namespace, or 0 if it is outside that. */
+static __always_inline uint32_t namespace_pid(struct task_struct *task)
+{
+	enum { DEEPEST_NAMESPACE = 4 };
+	struct pid_namespace *namespace;
+	struct upid *numbers;
+	struct pid *pid;
+	uint32_t level, inode, number;
+
+	bpf_probe_read_kernel(&pid, sizeof(pid), &task->thread_pid);
+	bpf_probe_read_kernel(&level, sizeof(level), &pid->level);
+	numbers = pid->numbers;
+	for (uint32_t at = 1; at <= DEEPEST_NAMESPACE && at <= level; at++) {
+		bpf_probe_read_kernel(&namespace, sizeof(namespace), &numbers[at].ns);
+		bpf_probe_read_kernel(&inode, sizeof(inode), &namespace->ns.inum);
+		if (inode == settings.pid_namespace) {
+			bpf_probe_read_kernel(&number, sizeof(number), &numbers[at].nr);
+			return number;
+		}
+	}
+	return 0;
+}
+
+static __always_inline uint32_t pid_of(struct task_struct *task)
+{
+	return settings.pid_namespace ? namespace_pid(task) : task_field(task, pid);
+}
+
+/* By thread ID, so that threads that an extension starts are not taken for their backend. */
+static __always_inline struct process *current_process(void)
+{
+	uint32_t pid = settings.pid_namespace ? namespace_pid((void *)bpf_get_current_task())
+	                                      : bpf_get_current_pid_tgid();
+
+	return map_lookup(processes, &pid);
+}
+
+static __always_inline struct lock_row *find_lock_row(struct hit *hit, struct lock_key key)
+{
+	struct lock_row *row;
+
+	key.bank = hit->control->row_bank;
+	key.shard = bpf_get_smp_processor_id() & settings.shard_mask;
+	if (settings.buffer_usage && !hit->process->is_client)
+		key.shard |= BACKGROUND_SHARD;
+	row = map_lookup(lock_rows, &key);
+	if (row)
+		return row;
+	map_store(tranche_users, &key.wait_event, &hit->process->pid);
+	row = find_or_create(lock_rows, &key);
+	if (!row)
+		tally(hit, MAP_FULL);
+	return row;
+}
+
+/* Has no branches, each of which would double the verifier's work. */
+static __always_inline uint64_t bucket_of(uint64_t ns)
+{
+	uint64_t bucket = 0;
+
+#pragma unroll
+	for (uint64_t width = 32; width; width /= 2) {
+		uint64_t above = -(ns >> width);
+
+		asm volatile("" : "+r"(above));
+		above = (above >> 63) * width;
+		ns >>= above;
+		bucket += above;
+	}
+	asm volatile("" : "+r"(bucket));
+	return bucket < BUCKETS ? bucket : BUCKETS - 1;
+}
+
+static __always_inline void raise_to(uint64_t *max, uint64_t value)
+{
+	if (value > *max)
+		*max = value;
+}
+
+static __always_inline struct stamp span_between(struct stamp from, struct stamp to)
+{
+	return (struct stamp){to.ns - from.ns, to.probe_ns - from.probe_ns};
+}
+
+static __always_inline uint64_t without_probes(struct stamp span)
+{
+	return span.ns > span.probe_ns ? span.ns - span.probe_ns : 0;
+}
+
+static __always_inline void add_span(struct timing *timing, struct stamp span)
+{
+	uint64_t corrected = without_probes(span);
+
+	add(timing->count, 1);
+	add(timing->total_ns, span.ns);
+	add(timing->probe_ns, span.probe_ns);
+	add(timing->buckets[bucket_of(corrected)], 1);
+	raise_to(&timing->max_ns, corrected);
+}
+
+static __always_inline void add_value(struct spread *spread, uint64_t value)
+{
+	add(spread->count, 1);
+	add(spread->total, value);
+	raise_to(&spread->max, value);
+}

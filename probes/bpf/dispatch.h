@@ -1,0 +1,171 @@
+/* From a uprobe, a tracepoint or the timer to the handlers. Both hosts' programs call these. */
+#pragma once
+
+#include "maps.h"
+#include "common.h"
+#include "registers.h"
+#include "backend.h"
+#include "phase.h"
+#include "causes.h"
+#include "waits.h"
+#include "lock_calls.h"
+#include "commands.h"
+#include "commits.h"
+#include "work.h"
+#include "scheduler.h"
+#include "lifetime.h"
+
+enum {
+	WAIT_EVENTS = WAIT_PREPARE | WAIT_START | WAIT_END | WAKE,
+	CALL_EVENTS = ACQUIRE_ENTER | ACQUIRE_RETURN | RELEASE_ENTER | RELEASE_RETURN |
+	              RELEASE_ALL_ENTER | RELEASE_ALL_RETURN,
+	LOOP_EVENTS = ERROR_RECOVERY | LOOP_TOP | PGSTAT_START | PGSTAT_END | READY_START |
+	              READY_END | READ_START | MESSAGE_TYPE | READ_END | MESSAGE_SKIPPED,
+	COMMIT_EVENTS = FLUSH_CALL | FLUSH_REQUEST | FLUSH_WRITE | PROCARRAY_GROUP | XACT_GROUP,
+};
+
+static __always_inline void on_wait_event(struct hit *hit, void *regs, const struct site *site,
+                                          uint32_t events, struct calls *calls)
+{
+	if (events & WAIT_PREPARE)
+		on_wait_prepare(hit, regs, site);
+	if (events & WAIT_START)
+		on_wait_start(hit, regs, site, calls);
+	else if (events & WAIT_END)
+		on_wait_end(hit, regs, calls);
+	else if (events & WAKE)
+		on_wake(hit, regs, calls);
+}
+
+static __always_inline void on_lock_call(struct hit *hit, void *regs, const struct site *site,
+                                         uint64_t taken, struct calls *calls)
+{
+	uint32_t events = site->events[taken];
+
+	if (events & ACQUIRE_ENTER)
+		on_acquire_enter(hit, regs, site, calls);
+	else if (events & RELEASE_ENTER)
+		on_release_enter(hit, regs, site, calls);
+	else if (events & RELEASE_ALL_ENTER)
+		calls->release_all_since = hit->now;
+
+	/* Read again, so that the verifier sees one state here and not one for each case above. */
+	events = *(volatile uint32_t *)&site->events[taken];
+	if (events & ACQUIRE_RETURN)
+		on_acquire_return(hit, regs, &site->outcome[taken], calls);
+	else if (events & RELEASE_RETURN)
+		on_release_return(hit, calls);
+	else if (events & RELEASE_ALL_RETURN)
+		on_release_all_return(hit, calls);
+}
+
+/*
+ * Each process keeps a running sum of what its probes have cost: the time in here, measured, and
+ * the trap around it, calibrated. Any span's share, nested probes included, is a difference of two.
+ */
+static __always_inline int handle_site(void *regs)
+{
+	uint64_t address = fixed_register(regs, PROGRAM_COUNTER), taken = 0, cost;
+	struct process *process = current_process();
+	struct calls *calls;
+	struct site *site;
+	struct hit hit;
+	uint32_t events;
+
+	if (!process || !begin_hit(&hit, process))
+		return 0;
+	site = map_lookup(sites, &address);
+	if (!site)
+		return 0;
+	hit.now = (struct stamp){bpf_ktime_get_ns(), process->probe_ns};
+	if (site->taken_table)
+		taken = branch_is_taken(regs, site);
+	events = site->events[taken];
+	/* A wait site, which every process hits, may be a return site too. */
+	calls =
+	    current_calls(&hit, events & (CALL_EVENTS | LOOP_EVENTS) && !(events & WAIT_EVENTS));
+
+	if (events & WAIT_EVENTS)
+		on_wait_event(&hit, regs, site, events, calls);
+	if (settings.lock_calls && calls && events & CALL_EVENTS)
+		on_lock_call(&hit, regs, site, taken, calls);
+	else if (settings.commands && calls && events & LOOP_EVENTS)
+		on_main_loop(&hit, regs, site, events, calls);
+	else if (events & COMMIT_EVENTS)
+		on_commit_event(&hit, events);
+	else if (events & MAIN_ENTER)
+		on_main_enter(&hit, regs, site);
+
+	cost = bpf_ktime_get_ns() - hit.now.ns + hit.control->trap_ns;
+	process->probe_ns += cost;
+	add(hit.totals->value[PROBE_HITS], 1);
+	add(hit.totals->value[PROBE_NS], cost);
+	if (settings.buffer_usage && calls && process->is_client)
+		add(hit.totals->value[BURST_PROBE_NS], cost);
+	return 0;
+}
+
+static __always_inline int handle_switch(bool preempted, struct task_struct *from,
+                                         struct task_struct *to)
+{
+	enum { TIMED_ONE_IN = 64 };
+	uint32_t from_pid = pid_of(from), to_pid = pid_of(to);
+	/* PID 0 is the idle task, on one side of most switches. */
+	struct process *leaving = from_pid ? map_lookup(processes, &from_pid) : NULL;
+	struct process *arriving = to_pid ? map_lookup(processes, &to_pid) : NULL;
+	struct hit hit;
+
+	if (!leaving) {
+		/* Keeps clang from testing both pointers with one `or`, which the verifier forbids.
+		 */
+		asm volatile("" : "+r"(arriving));
+		if (arriving)
+			arriving->on_since = bpf_ktime_get_ns();
+		return 0;
+	}
+	hit.now.ns = bpf_ktime_get_ns();
+	if (arriving)
+		arriving->on_since = hit.now.ns;
+	if (!begin_hit(&hit, leaving))
+		return 0;
+	on_switch_out(&hit, task_run_delay(from), preempted || task_is_runnable(from));
+	if (++leaving->switches % TIMED_ONE_IN == 0)
+		hit.totals->value[SWITCH_PROBE_NS] +=
+		    (bpf_ktime_get_ns() - hit.now.ns) * TIMED_ONE_IN;
+	return 0;
+}
+
+static __always_inline int handle_tick(void *regs)
+{
+	struct process *process = current_process();
+	struct hit hit;
+
+	if (process && begin_hit(&hit, process))
+		on_tick(&hit, fixed_register(regs, PROGRAM_COUNTER));
+	return 0;
+}
+
+static __always_inline int handle_fork(struct task_struct *child)
+{
+	struct process *parent = current_process();
+	struct hit hit;
+
+	if (!parent || !parent->is_postmaster || !begin_hit(&hit, parent) ||
+	    task_field(child, pid) != task_field(child, tgid))
+		return 0;
+	hit.now.ns = bpf_ktime_get_ns();
+	on_fork(&hit, pid_of(child));
+	return 0;
+}
+
+static __always_inline int handle_exit(struct task_struct *task)
+{
+	struct process *process = current_process();
+	struct hit hit;
+
+	if (!process || !begin_hit(&hit, process))
+		return 0;
+	hit.now = (struct stamp){bpf_ktime_get_ns(), process->probe_ns};
+	on_process_exit(&hit, task_run_delay(task));
+	return 0;
+}

@@ -1,0 +1,93 @@
+/*
+ * Everything that is particular to libbpf: types, kernel structs, settings and map definitions.
+ * The accounting code reaches maps and kernel fields only through the macros here.
+ */
+#pragma once
+
+typedef unsigned char uint8_t, __u8;
+typedef unsigned short uint16_t, __u16, __be16;
+typedef unsigned int uint32_t, __u32, __be32, __wsum;
+typedef unsigned long long uint64_t, __u64;
+typedef short __s16;
+typedef int int32_t, __s32;
+typedef long long int64_t, __s64;
+typedef _Bool bool;
+enum { false, true };
+
+/* From the kernel's ABI, which spares the build its headers. */
+enum { BPF_ANY, BPF_NOEXIST };
+enum { BPF_F_USER_STACK = 1 << 8 };
+enum {
+	BPF_MAP_TYPE_HASH = 1,
+	BPF_MAP_TYPE_ARRAY = 2,
+	BPF_MAP_TYPE_PERCPU_HASH = 5,
+	BPF_MAP_TYPE_PERCPU_ARRAY = 6,
+	BPF_MAP_TYPE_LRU_HASH = 9,
+};
+
+#include <bpf/bpf_helpers.h>
+#include <bpf/bpf_core_read.h>
+
+#include "shared.h"
+
+/* Only the fields in use; libbpf finds their offsets in the running kernel's BTF. */
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+struct ns_common {
+	unsigned int inum;
+};
+struct pid_namespace {
+	struct ns_common ns;
+};
+struct upid {
+	int nr;
+	struct pid_namespace *ns;
+};
+struct pid {
+	unsigned int level;
+	struct upid numbers[1];
+};
+struct sched_info {
+	unsigned long long run_delay;
+};
+struct task_struct {
+	unsigned int __state;
+	int pid;
+	int tgid;
+	struct pid *thread_pid;
+	struct sched_info sched_info;
+};
+/* Before Linux commit 2f064a59a11f ("sched: Change task_struct::state"). */
+struct task_struct___old {
+	long state;
+};
+#pragma clang attribute pop
+
+/* For a task that a tracepoint passed, which the verifier lets us read directly. */
+#define task_field(task, field) ((task)->field)
+
+static __always_inline bool task_is_runnable(struct task_struct *task)
+{
+	if (bpf_core_field_exists(task->__state))
+		return task->__state == 0;
+	return ((struct task_struct___old *)task)->state == 0;
+}
+
+static __always_inline uint64_t task_run_delay(struct task_struct *task)
+{
+	return bpf_core_field_exists(task->sched_info.run_delay) ? task->sched_info.run_delay : 0;
+}
+
+const volatile struct settings settings = {};
+
+#define DEFINE_MAP(name, map_type, key_type, value_type)                                           \
+	struct {                                                                                   \
+		__uint(type, BPF_MAP_TYPE_##map_type);                                             \
+		__uint(max_entries, 1); /* the collector sizes each map */                         \
+		__type(key, key_type);                                                             \
+		__type(value, value_type);                                                         \
+	} name SEC(".maps")
+
+#define map_lookup(name, key) bpf_map_lookup_elem(&name, key)
+#define map_insert(name, key, value) bpf_map_update_elem(&name, key, value, BPF_NOEXIST)
+#define map_store(name, key, value) bpf_map_update_elem(&name, key, value, BPF_ANY)
+#define map_delete(name, key) bpf_map_delete_elem(&name, key)

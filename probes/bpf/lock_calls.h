@@ -1,0 +1,189 @@
+/* Acquire, hold and release, from probes at the entry and return of each call. */
+#pragma once
+
+/* A process's calls in progress; NULL while the probes that feed them are not all attached. */
+static __always_inline struct calls *current_calls(struct hit *hit, bool create)
+{
+	uint32_t burst = hit->control->burst;
+	struct calls *calls;
+
+	if (!(settings.lock_calls || settings.commands) || !burst)
+		return NULL;
+	calls = map_lookup(process_calls, &hit->process->pid);
+	if (calls && calls->burst == burst)
+		return calls;
+	if (!create)
+		return NULL;
+	/* Whatever an earlier burst left here has ended unseen. */
+	if (calls)
+		map_delete(process_calls, &hit->process->pid);
+	calls = find_or_create(process_calls, &hit->process->pid);
+	if (calls)
+		calls->burst = burst;
+	else
+		tally(hit, MAP_FULL);
+	return calls;
+}
+
+static __always_inline void forget_waits(struct calls *calls)
+{
+	__builtin_memset(&calls->waits, 0, sizeof(calls->waits));
+	__builtin_memset(&calls->queue, 0, sizeof(calls->queue));
+}
+
+static __always_inline void on_acquire_enter(struct hit *hit, void *regs, const struct site *site,
+                                             struct calls *calls)
+{
+	/* The call before never returned: it raised "too many LWLocks taken". */
+	if (calls->acquire_since.ns) {
+		tally(hit, UNPAIRED_EVENTS);
+		forget_waits(calls);
+	}
+	calls->acquire_since = hit->now;
+	calls->acquire_lock = read_operand(regs, &site->subject);
+	calls->acquire_mode = read_operand(regs, &site->mode);
+	if (site->outcome[0].kind == HELD_COUNT)
+		calls->held_before = read_held_count();
+}
+
+static __always_inline void book_waits(struct lock_row *row, struct calls *calls)
+{
+	add(row->wait.count, calls->waits.count);
+	add(row->wait.total_ns, calls->waits.total_ns);
+	add(row->wait.probe_ns, calls->waits.probe_ns);
+	raise_to(&row->wait.max_ns, calls->waits.max_ns);
+	for (int i = 0; i < BUCKETS; i++)
+		add(row->wait.buckets[i], calls->waits.buckets[i]);
+	add(row->queue.count, calls->queue.count);
+	add(row->queue.total, calls->queue.total);
+	raise_to(&row->queue.max, calls->queue.max);
+}
+
+static __always_inline void start_hold(struct hit *hit, struct calls *calls, struct lock_key key)
+{
+	uint64_t top = calls->held_count;
+
+	if (top >= MAX_HELD) {
+		tally(hit, UNPAIRED_EVENTS);
+		return;
+	}
+	calls->held[top].lock = calls->acquire_lock;
+	calls->held[top].since = hit->now;
+	calls->held[top].key = key;
+	calls->held_count = top + 1;
+}
+
+static __always_inline void on_acquire_return(struct hit *hit, void *regs,
+                                              const struct operand *outcome, struct calls *calls)
+{
+	struct stamp span = span_between(calls->acquire_since, hit->now);
+	struct lock_key key = {.mode = calls->acquire_mode};
+	struct lock_row *row;
+	uint16_t tranche;
+	bool obtained;
+
+	if (!calls->acquire_since.ns) {
+		tally(hit, CUT_BY_START);
+		return;
+	}
+	calls->acquire_since.ns = 0;
+	/* Not at the entry: until the process touches the lock, its page may not be mapped. */
+	if (read_user(tranche, calls->acquire_lock)) {
+		tally(hit, READ_FAILED);
+		goto done;
+	}
+	key.wait_event = LWLOCK_CLASS | tranche;
+	key.phase = current_phase(hit->process, calls);
+	obtained = outcome->kind == HELD_COUNT ? read_held_count() > calls->held_before
+	                                       : read_operand(regs, outcome);
+	if (obtained)
+		start_hold(hit, calls, key);
+	row = find_lock_row(hit, key);
+	if (!row)
+		goto done;
+	if (!obtained && key.mode != UNTIL_FREE)
+		add(row->failed, 1);
+	if (calls->waits.count) {
+		add_value(&row->retries, calls->waits.count);
+		if (settings.waits_with_call) {
+			book_waits(row, calls);
+		} else {
+			span.ns -= calls->waits.total_ns;
+			span.probe_ns -= calls->waits.probe_ns;
+		}
+	}
+	add_span(&row->acquire, span);
+done:
+	if (calls->waits.count)
+		forget_waits(calls);
+}
+
+/* Locks are not released in stack order, but the latest is by far the most likely. */
+static __always_inline bool take_hold(struct calls *calls, uint64_t lock)
+{
+	uint64_t top = calls->held_count - 1, at = top;
+
+	if (top >= MAX_HELD)
+		return false;
+	if (calls->held[top].lock != lock) {
+		for (at = 0; at < MAX_HELD; at++)
+			if (calls->held[at].lock == lock)
+				break;
+		/* Hides the loop's exact count from the verifier, which would check all that
+		 * follows for each. */
+		*(volatile uint32_t *)&calls->found_at = at;
+		at = *(volatile uint32_t *)&calls->found_at;
+		if (at >= MAX_HELD)
+			return false;
+	}
+	calls->released = calls->held[at];
+	calls->held[at] = calls->held[top];
+	calls->held[top].lock = 0;
+	calls->held_count = top;
+	return true;
+}
+
+static __always_inline void on_release_enter(struct hit *hit, void *regs, const struct site *site,
+                                             struct calls *calls)
+{
+	if (take_hold(calls, read_operand(regs, &site->subject)))
+		calls->release_since = hit->now;
+	else
+		tally(hit, CUT_BY_START);
+}
+
+static __always_inline void book_release(struct hit *hit, struct hold *hold, struct stamp given_up,
+                                         struct stamp release)
+{
+	struct lock_row *row = find_lock_row(hit, hold->key);
+
+	if (!row)
+		return;
+	add_span(&row->hold, span_between(hold->since, given_up));
+	add_span(&row->release, release);
+}
+
+static __always_inline void on_release_return(struct hit *hit, struct calls *calls)
+{
+	if (!calls->release_since.ns)
+		return;
+	book_release(hit, &calls->released, calls->release_since,
+	             span_between(calls->release_since, hit->now));
+	calls->release_since.ns = 0;
+}
+
+/* Where the release is inlined here, its locks are still held now, and share the time equally. */
+static __always_inline void on_release_all_return(struct hit *hit, struct calls *calls)
+{
+	struct stamp share = span_between(calls->release_all_since, hit->now);
+
+	if (!calls->held_count || !calls->release_all_since.ns)
+		return;
+	share.ns /= calls->held_count;
+	share.probe_ns /= calls->held_count;
+	for (int i = 0; i < MAX_HELD && calls->held[i].lock; i++) {
+		book_release(hit, &calls->held[i], calls->release_all_since, share);
+		calls->held[i].lock = 0;
+	}
+	calls->held_count = 0;
+}

@@ -1,0 +1,35 @@
+/* The libbpf programs. */
+#include "libbpf_host.h"
+#include "dispatch.h"
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+SEC("uprobe")
+int probe_site(void *regs)
+{
+	return handle_site(regs);
+}
+
+SEC("perf_event")
+int probe_tick(void *regs)
+{
+	return handle_tick(regs);
+}
+
+SEC("tp_btf/sched_switch")
+int probe_switch(uint64_t *arguments)
+{
+	return handle_switch(arguments[0], (void *)arguments[1], (void *)arguments[2]);
+}
+
+SEC("tp_btf/sched_process_fork")
+int probe_fork(uint64_t *arguments)
+{
+	return handle_fork((void *)arguments[1]);
+}
+
+SEC("tp_btf/sched_process_exit")
+int probe_exit(uint64_t *arguments)
+{
+	return handle_exit((void *)arguments[0]);
+}

@@ -1,0 +1,148 @@
+/*
+ * Where each process's time goes, and what it holds meanwhile, with no trap in the server.
+ * Time off a CPU is measured at context switches; holds on a CPU are sampled by a timer.
+ */
+#pragma once
+
+static __always_inline uint64_t later(uint64_t one, uint64_t other)
+{
+	return one > other ? one : other;
+}
+
+static __always_inline struct lock_key key_of(struct sampled_lock lock, uint8_t phase)
+{
+	return (struct lock_key){
+	    .mode = lock.mode, .phase = phase, .wait_event = LWLOCK_CLASS | lock.tranche};
+}
+
+static __always_inline void book_off_cpu_holds(struct hit *hit, struct off_cpu off)
+{
+	struct process *process = hit->process;
+
+	for (int i = 0; i < MAX_HELD && i < *(volatile uint8_t *)&process->off_held_count; i++) {
+		struct lock_key key = key_of(process->off_held[i], process->off_phase);
+		struct off_cpu *sum = find_or_create(off_cpu_holds, &key);
+
+		if (!sum) {
+			tally(hit, MAP_FULL);
+			return;
+		}
+		add(sum->blocked_ns, off.blocked_ns);
+		add(sum->runqueue_ns, off.runqueue_ns);
+	}
+}
+
+/*
+ * Book the stretch on the CPU that ends now, and the stretch off it before that. Only now has
+ * the kernel's run_delay been told how much of the latter was spent runnable.
+ */
+static __always_inline void settle(struct hit *hit, uint64_t run_delay)
+{
+	struct process *process = hit->process;
+	uint64_t start = hit->control->start_ns, *totals = hit->totals->value, *blocked;
+	/* One that never switched in was already running when the collector listed it. */
+	uint64_t on = later(process->on_since, start), from = later(process->off_since, start);
+	uint64_t away = on > from ? on - from : 0, queued = run_delay - process->run_delay;
+	struct off_cpu off = {.runqueue_ns =
+	                          process->off_runnable || queued > away ? away : queued};
+
+	if (!start || hit->now.ns < on)
+		return;
+	off.blocked_ns = away - off.runqueue_ns;
+	/* Interrupts are off or the process is exiting, so these need no atomic add. */
+	totals[CPU_NS] += hit->now.ns - on;
+	if (process->is_client)
+		totals[CLIENT_CPU_NS] += hit->now.ns - on;
+	totals[RUNQUEUE_NS] += off.runqueue_ns;
+	if (off.blocked_ns) {
+		blocked = find_or_create(blocked_ns, &process->off_wait_event);
+		if (blocked)
+			*blocked += off.blocked_ns;
+		else
+			tally(hit, MAP_FULL);
+	}
+	if (process->off_held_count)
+		book_off_cpu_holds(hit, off);
+}
+
+static __always_inline void note_held_locks(struct process *process)
+{
+	uint32_t count = read_held_count(), i;
+
+	for (i = 0; i < MAX_HELD && i < count; i++)
+		if (!read_held_lock(i, &process->off_held[i]))
+			break;
+	process->off_held_count = i;
+}
+
+/* A sleep for an LWLock that the wait probes did not announce means that they are missing some. */
+static __always_inline void check_wait_probes(struct hit *hit)
+{
+	struct process *process = hit->process;
+
+	if (!is_lwlock(process->off_wait_event)) {
+		/* The collector saw it waiting, but that wait ended before it was traced. */
+		if (process->wait_since.ns == BEFORE_TRACING && !process->has_switched)
+			end_wait(process);
+	} else if (!process->wait_since.ns && process->has_switched) {
+		tally(hit, UNPROBED_WAITS);
+	}
+}
+
+/* The process is still current here, so its memory can be read. */
+static __always_inline void on_switch_out(struct hit *hit, uint64_t run_delay, bool runnable)
+{
+	struct process *process = hit->process;
+
+	if (settings.buffer_usage)
+		count_work(hit, process->on_since ? hit->now.ns - process->on_since : 0);
+	settle(hit, run_delay);
+	process->off_since = hit->now.ns;
+	process->on_since = 0;
+	process->run_delay = run_delay;
+	process->off_runnable = runnable;
+	if (!runnable) {
+		process->off_wait_event = read_wait_event();
+		check_wait_probes(hit);
+	}
+	process->has_switched = true;
+	if (settings.sample_holds) {
+		note_held_locks(process);
+		if (*(volatile uint8_t *)&process->off_held_count)
+			process->off_phase = phase_from_stack(process);
+	}
+}
+
+static __always_inline void on_tick(struct hit *hit, uint64_t address)
+{
+	uint32_t count;
+	uint8_t phase;
+
+	if (!hit->process->on_since)
+		hit->process->on_since = BEFORE_TRACING;
+	if (!settings.sample_holds || !hit->control->start_ns)
+		return;
+	if (settings.buffer_usage)
+		count_work(hit, 0);
+	tally(hit, TICKS);
+	for (int i = 0; i < MAX_CODE_RANGES; i++)
+		if (address - settings.lwlock_code[i].start < settings.lwlock_code[i].size) {
+			tally(hit, TICKS_IN_LWLOCK);
+			break;
+		}
+	count = read_held_count();
+	if (!count)
+		return;
+	phase = phase_from_stack(hit->process);
+	for (uint32_t i = 0; i < MAX_HELD && i < count; i++) {
+		struct sampled_lock lock;
+		struct lock_row *row;
+
+		if (!read_held_lock(i, &lock))
+			return;
+		row = find_lock_row(hit, key_of(lock, phase));
+		if (!row)
+			return;
+		add(row->hold_samples, 1);
+	}
+}

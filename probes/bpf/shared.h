@@ -1,0 +1,360 @@
+/*
+ * What the BPF programs and Python exchange. cffi parses this file as it stands, so it has only
+ * enums and structs: no includes and no macros.
+ */
+
+enum limit {
+	MAX_HELD = 200, /* PostgreSQL's MAX_SIMUL_LWLOCKS */
+	BUCKETS = 40,   /* powers of two from 1 ns to 18 minutes */
+	MAX_CODE_RANGES = 16,
+	MAX_FRAMES = 48,
+	NAME_LENGTH = 64, /* NAMEDATALEN */
+};
+
+/* Stand for a time before the start, and for a PostgresMain frame that was not found. */
+enum marker { BEFORE_TRACING = 1, UNKNOWN_FRAME = 1 };
+
+/* What a probe site can mean. Events that share a site are handled in this order. */
+enum event {
+	WAIT_PREPARE = 1 << 0, /* the last point before a sleep at which lock and mode are known */
+	WAIT_START = 1 << 1,
+	WAIT_END = 1 << 2,
+	WAKE = 1 << 3, /* about to post another process's semaphore */
+	ACQUIRE_ENTER = 1 << 4,
+	ACQUIRE_RETURN = 1 << 5,
+	RELEASE_ENTER = 1 << 6,
+	RELEASE_RETURN = 1 << 7,
+	RELEASE_ALL_ENTER = 1 << 8,
+	RELEASE_ALL_RETURN = 1 << 9,
+	MAIN_ENTER = 1 << 10,
+	ERROR_RECOVERY = 1 << 11,
+	LOOP_TOP = 1 << 12,
+	PGSTAT_START = 1 << 13,
+	PGSTAT_END = 1 << 14,
+	READY_START = 1 << 15,
+	READY_END = 1 << 16,
+	READ_START = 1 << 17,
+	MESSAGE_TYPE = 1 << 18,
+	READ_END = 1 << 19,
+	MESSAGE_SKIPPED = 1 << 20,
+	FLUSH_CALL = 1 << 21,    /* XLogFlush entered */
+	FLUSH_REQUEST = 1 << 22, /* ... and its record is not flushed yet; may repeat */
+	FLUSH_WRITE = 1 << 23,   /* ... and it does the flush itself */
+	PROCARRAY_GROUP = 1 << 24,
+	XACT_GROUP = 1 << 25,
+};
+
+enum operand_kind { NO_OPERAND, CONSTANT, REGISTER, MEMORY, HELD_COUNT };
+
+struct operand {
+	uint8_t kind;
+	uint8_t reg; /* index into pt_regs */
+	uint8_t size;
+	int32_t value; /* the constant, or the offset from the register */
+};
+
+struct site {
+	uint32_t
+	    taken_table; /* bit i: the branch is taken when the tested state is i; 0: no test */
+	uint32_t test_reg;
+	uint64_t test_mask; /* 0: the state is the packed flags */
+	uint32_t events[2]; /* not taken, taken */
+	struct operand outcome[2];
+	struct operand subject;
+	struct operand mode;
+	int32_t stack_depth; /* from the stack pointer to the return address; -1 if unknown */
+};
+
+/* A call that PostgresMain makes, keyed by its return address. */
+struct phase_call {
+	uint32_t depth;
+	uint8_t phase;
+	uint8_t sync_if_empty;
+};
+
+struct code_range {
+	uint64_t start;
+	uint64_t size;
+};
+
+struct tag_holder {
+	struct code_range code;
+	uint64_t offset;
+};
+
+/* Fixed before loading, so that the verifier drops what is switched off. 0 means unknown. */
+struct settings {
+	uint64_t num_held_lwlocks;
+	uint64_t held_lwlocks;
+	uint64_t wait_event_pointer;
+	uint64_t backend_type;
+	uint64_t database_id;
+	uint64_t status_pointer;
+	uint64_t buffer_usage; /* set only under a budget */
+	uint64_t buffer_descriptors;
+	uint64_t buffer_count;
+	uint64_t lock_manager_locks;
+	struct code_range lwlock_code[MAX_CODE_RANGES];
+	struct tag_holder tag_holders[2];
+	uint32_t wait_event_offset;
+	uint32_t query_id_offset;
+	uint32_t user_id_offset;
+	uint32_t appname_offset;
+	uint32_t client_backend_type;
+	uint32_t phase_depth; /* of the shallowest phase_call */
+	uint32_t message_depth;
+	uint32_t pid_namespace; /* inode of the collector's, unless that is the initial one */
+	uint32_t shard_mask;
+	uint8_t lock_calls;      /* acquire and release are probed */
+	uint8_t commands;        /* the main loop is probed */
+	uint8_t waits_with_call; /* waits are booked when their acquiring call returns */
+	uint8_t phase_by_probes;
+	uint8_t sample_holds;
+	uint8_t whole_cluster;
+	uint8_t stacks;
+};
+
+/* The one element of `control`, which only the collector writes. */
+struct control {
+	uint64_t start_ns; /* 0 while not counting */
+	uint32_t trap_ns;
+	uint8_t row_bank; /* which half of each banked map is being filled */
+	uint8_t cause_bank;
+	uint32_t burst; /* changes with each attach of the per-call probes; 0 while they are off */
+};
+
+struct timing {
+	uint64_t count;
+	uint64_t total_ns;
+	uint64_t probe_ns;
+	uint64_t max_ns;
+	uint32_t buckets[BUCKETS];
+};
+
+struct spread {
+	uint64_t count;
+	uint64_t total;
+	uint64_t max;
+};
+
+/* Under a budget, clients and other processes are scaled up apart. */
+enum shard_flag { BACKGROUND_SHARD = 0x80 };
+
+/* Banked maps' keys all start with the bank. */
+struct lock_key {
+	uint8_t bank;
+	uint8_t shard; /* spreads a hot row over CPUs; see also BACKGROUND_SHARD */
+	uint8_t mode;
+	uint8_t phase;
+	uint32_t wait_event; /* class and tranche, or a group-commit event */
+};
+
+struct lock_row {
+	struct timing hold;
+	struct timing acquire;
+	struct timing wait;
+	struct timing release;
+	struct spread queue;
+	struct spread retries;
+	uint64_t failed;
+	uint64_t hold_samples;
+};
+
+enum step { STEP_READ, STEP_HANDLE, STEP_SKIPPED, STEP_READY, STEP_PGSTAT };
+
+struct command_key {
+	uint8_t bank;
+	uint8_t shard;
+	uint8_t step;
+	uint8_t phase;
+};
+
+struct off_cpu {
+	uint64_t blocked_ns;
+	uint64_t runqueue_ns;
+};
+
+/* Indexes into `totals`, which only grows. The first few are named in capture/health.py. */
+enum total {
+	MAP_FULL,
+	READ_FAILED,
+	UNTRACKED_PROCESSES,
+	UNPAIRED_EVENTS,
+	UNPROBED_WAITS,
+	CUT_BY_START,
+	CUT_BY_EXIT,
+	UNKNOWN_LOCK_ADDRESS,
+	DETAIL_MAP_FULL,
+	PROBE_HITS,
+	PROBE_NS,
+	SWITCH_PROBE_NS,
+	CPU_NS,
+	CLIENT_CPU_NS,
+	RUNQUEUE_NS,
+	EXITED_LIFETIME_NS,
+	CLIENT_EXITED_LIFETIME_NS,
+	CLIENT_WAITS,
+	CLIENT_WAIT_NS,
+	TICKS,
+	TICKS_IN_LWLOCK,
+	CLIENT_WORK,
+	BURST_WORK,
+	BURST_CPU_NS,
+	BURST_PROBE_NS,
+	WAL_REQUESTS,
+	WAL_FLUSHES,
+	PROCARRAY_GROUPS,
+	XACT_GROUPS,
+	TOTALS,
+};
+
+struct totals {
+	uint64_t value[TOTALS];
+};
+
+/* A point in time, with the probe cost that the process had paid until then. */
+struct stamp {
+	uint64_t ns;
+	uint64_t probe_ns;
+};
+
+struct sampled_lock {
+	uint16_t tranche;
+	uint8_t mode;
+};
+
+/* One traced process, at every level. Being in this map is what makes a process traced. */
+struct process {
+	/* On or off a CPU. The last stretch off is booked at the next switch out. */
+	uint64_t off_since;
+	uint64_t on_since; /* 0 while off */
+	uint64_t run_delay;
+	uint32_t off_wait_event;
+	uint8_t off_runnable;
+	uint8_t off_held_count;
+	uint8_t off_phase;
+	uint8_t has_switched;
+	uint8_t is_client;
+	uint8_t is_postmaster;
+	uint8_t switches;
+	uint8_t flush_state;
+	uint32_t pid;
+	uint64_t born;
+	uint64_t main_frame; /* where PostgresMain's return address is; 0 outside it */
+	uint64_t probe_ns;
+	uint32_t work;
+
+	/* The sleep in progress. */
+	struct stamp wait_since;
+	uint64_t wait_lock;
+	uint64_t wait_semaphore;
+	uint64_t wait_caller; /* where the sleeping function's return address is */
+	uint64_t next_lock;
+	uint32_t wait_event;
+	uint32_t wait_queue;
+	uint8_t next_mode;
+	uint8_t wait_mode;
+	uint8_t wait_phase;
+	uint8_t wait_queued;
+
+	struct sampled_lock off_held[MAX_HELD];
+};
+
+struct hold {
+	uint64_t lock;
+	struct stamp since;
+	struct lock_key key;
+};
+
+/* One process's calls and messages in progress, where those are probed. */
+struct calls {
+	uint32_t burst;
+	uint32_t held_count;
+	uint32_t found_at;
+
+	struct stamp acquire_since;
+	uint64_t acquire_lock;
+	int32_t held_before;
+	uint8_t acquire_mode;
+	struct timing waits;
+	struct spread queue;
+
+	struct stamp release_since;
+	struct stamp release_all_since;
+	struct hold released;
+
+	struct stamp step_since;
+	uint8_t step;
+	uint8_t phase; /* 0 until a main-loop probe has fired */
+	uint8_t message_type;
+	uint8_t skipping;
+
+	struct hold held[MAX_HELD];
+};
+
+struct weight {
+	uint64_t count;
+	uint64_t wait_ns;
+};
+
+/* The keys of the maps that explain waits all start with this. */
+struct cause_head {
+	uint8_t bank;
+	uint8_t kind;
+	uint32_t wait_event;
+};
+
+struct holder {
+	uint64_t query_id;
+	uint32_t pid; /* 0 if the wake-up was not seen */
+	uint8_t backend_type;
+	uint8_t phase;
+};
+
+struct blame_key {
+	struct cause_head head;
+	struct holder holder;
+};
+
+enum instance_kind { PLAIN_INSTANCE, BUFFER_INSTANCE, RELATION_INSTANCE };
+
+struct instance_key {
+	struct cause_head head;
+	uint64_t lock;
+	uint32_t tag[5]; /* a BufferTag, or the start of a LOCKTAG */
+};
+
+struct query_key {
+	struct cause_head head;
+	uint64_t query_id;
+	uint32_t database;
+	uint32_t user;
+	uint32_t backend_type;
+	char application[NAME_LENGTH];
+};
+
+enum stack_role { WAITER_STACK, HOLDER_STACK };
+
+struct stack_key {
+	struct cause_head head;
+	uint64_t frames[MAX_FRAMES];
+};
+
+/* Left by a waker for the process that sleeps on a semaphore. */
+struct wake {
+	struct holder holder;
+	struct stack_key stack;
+};
+
+struct long_wait_key {
+	uint8_t bank;
+	uint32_t pid;
+};
+
+struct long_wait {
+	uint64_t start_ns;
+	uint64_t wait_ns;
+	uint64_t query_id;
+	struct holder holder;
+	struct lock_key key;
+};

@@ -1,0 +1,120 @@
+/* Sleeps for an LWLock, and those of group-commit followers. */
+#pragma once
+
+static __always_inline bool is_lwlock(uint32_t wait_event)
+{
+	return (wait_event & CLASS_MASK) == LWLOCK_CLASS;
+}
+
+static __always_inline void join_queue(struct hit *hit)
+{
+	struct process *process = hit->process;
+	int64_t *waiters = find_or_create(queues, &process->wait_lock);
+
+	if (!waiters)
+		return;
+	process->wait_queue = *waiters > 0 ? *waiters : 0;
+	process->wait_queued = true;
+	add(*waiters, 1);
+}
+
+static __always_inline void end_wait(struct process *process)
+{
+	int64_t *waiters = process->wait_queued ? map_lookup(queues, &process->wait_lock) : NULL;
+
+	if (waiters && *waiters > 0)
+		add(*waiters, -1);
+	process->wait_since.ns = 0;
+}
+
+static __always_inline void on_wait_prepare(struct hit *hit, void *regs, const struct site *site)
+{
+	hit->process->next_lock = read_operand(regs, &site->subject);
+	hit->process->next_mode = read_operand(regs, &site->mode);
+}
+
+static __always_inline void on_wait_start(struct hit *hit, void *regs, const struct site *site,
+                                          struct calls *calls)
+{
+	struct process *process = hit->process;
+	uint32_t event = read_wait_event();
+	uint16_t tranche;
+
+	/* No event: LWLockDequeueSelf absorbing a wake-up. Still waiting: woken for another reason.
+	 */
+	if (!event || (process->wait_since.ns && process->wait_event == event))
+		return;
+	if (event == UNKNOWN_WAIT_EVENT) {
+		tally(hit, READ_FAILED);
+		return;
+	}
+	if (process->wait_since.ns)
+		end_wait(process);
+	process->wait_since = hit->now;
+	process->wait_event = event;
+	process->wait_phase = current_phase(process, calls);
+	process->wait_semaphore = fixed_register(regs, FIRST_ARGUMENT);
+	process->wait_caller =
+	    site->stack_depth < 0 ? 0 : fixed_register(regs, STACK_POINTER) + site->stack_depth;
+	process->wait_queued = false;
+	process->wait_lock = 0;
+	process->wait_mode = EXCLUSIVE;
+	if (!is_lwlock(event))
+		return;
+
+	/* The address came from reading the server's code, so check it against the wait event. */
+	if (read_user(tranche, process->next_lock) || tranche != (uint16_t)event ||
+	    process->next_mode > UNTIL_FREE) {
+		/* Without it the mode is unknown too, and the wait has no row to go in. */
+		process->wait_mode = UNKNOWN_MODE;
+	} else {
+		process->wait_lock = process->next_lock;
+		process->wait_mode = process->next_mode;
+		if (settings.whole_cluster)
+			join_queue(hit);
+	}
+	process->next_lock = 0;
+}
+
+static __always_inline void on_wait_end(struct hit *hit, void *regs, struct calls *calls)
+{
+	struct process *process = hit->process;
+	struct stamp span = span_between(process->wait_since, hit->now);
+	struct lock_key key = {.mode = process->wait_mode,
+	                       .phase = process->wait_phase,
+	                       .wait_event = process->wait_event};
+	bool with_call = settings.waits_with_call && is_lwlock(process->wait_event);
+	struct lock_row *row;
+
+	if (!process->wait_since.ns || !hit->control->start_ns)
+		goto done;
+	if (process->wait_since.ns < hit->control->start_ns ||
+	    (with_call && !(calls && calls->acquire_since.ns))) {
+		tally(hit, CUT_BY_START);
+		goto done;
+	}
+	if (process->wait_mode == UNKNOWN_MODE) {
+		tally(hit, UNKNOWN_LOCK_ADDRESS);
+		goto done;
+	}
+
+	/* Under a budget this is kept only to take it off the call's time. */
+	if (calls && calls->acquire_since.ns) {
+		add_span(&calls->waits, span);
+		if (process->wait_queued)
+			add_value(&calls->queue, process->wait_queue);
+	}
+	if (!with_call && (row = find_lock_row(hit, key))) {
+		add_span(&row->wait, span);
+		if (process->wait_queued)
+			add_value(&row->queue, process->wait_queue);
+	}
+	if (process->is_client && is_lwlock(process->wait_event)) {
+		add(hit->totals->value[CLIENT_WAITS], 1);
+		add(hit->totals->value[CLIENT_WAIT_NS], without_probes(span));
+	}
+	book_causes(hit, regs, without_probes(span));
+done:
+	if (process->wait_since.ns)
+		end_wait(process);
+}

@@ -1,0 +1,61 @@
+"""The collectors by name, and the choice of the best that works."""
+
+from collections.abc import Callable
+
+from lwlockstat.errors import LwlockstatError, UsageError
+from lwlockstat_probes.collectors.base import Collector, TraceOptions
+from lwlockstat_probes.server.server import Server
+
+# Each imports its collector only when asked, so that one's missing parts do not stop another.
+
+
+def _libbpf(server: Server, options: TraceOptions) -> Collector:
+    from lwlockstat_probes.ebpf import libbpf
+    from lwlockstat_probes.ebpf.collector import EbpfCollector
+
+    return EbpfCollector("libbpf", libbpf.load, server, options)
+
+
+def _bpftrace(server: Server, options: TraceOptions) -> Collector:
+    from lwlockstat_probes.collectors.bpftrace import BpftraceCollector
+
+    return BpftraceCollector(server, options)
+
+
+def _dtrace(server: Server, options: TraceOptions) -> Collector:
+    from lwlockstat_probes.collectors.dtrace import DtraceCollector
+
+    return DtraceCollector(server, options)
+
+
+COLLECTORS: dict[str, Callable[[Server, TraceOptions], Collector]] = {
+    "libbpf": _libbpf,
+    "bpftrace": _bpftrace,
+    "dtrace": _dtrace,
+}
+# Best first. DTrace is used only when asked for; docs/collectors.md says why.
+AUTOMATIC = ("libbpf", "bpftrace")
+
+
+def open_collector(name: str | None, server: Server, options: TraceOptions) -> Collector:
+    if name is not None:
+        if name not in COLLECTORS:
+            raise UsageError(
+                f"there is no collector {name!r}", f"Choose from {', '.join(COLLECTORS)}."
+            )
+        return COLLECTORS[name](server, options)
+    failures: dict[str, LwlockstatError] = {}
+    for candidate in AUTOMATIC:
+        try:
+            collector = COLLECTORS[candidate](server, options)
+        except LwlockstatError as error:
+            failures[candidate] = error
+        else:
+            collector.method.missing += [
+                f"The {passed} collector was passed over: {error.message}."
+                for passed, error in failures.items()
+            ]
+            return collector
+    best, *others = failures.items()
+    also = "".join(f"\n{other} cannot take its place: {error.message}" for other, error in others)
+    raise LwlockstatError(best[1].message + also, best[1].hint)

@@ -1,0 +1,38 @@
+"""The structs and constants of bpf/shared.h, parsed from the header itself."""
+
+from pathlib import Path
+from typing import Any
+
+from cffi import FFI
+
+from lwlockstat.capture.base import Mode
+from lwlockstat.errors import LwlockstatError
+
+OBJECTS = Path(__file__).with_name("objects")
+MODES: tuple[Mode, ...] = ("exclusive", "shared", "until_free")
+LWLOCK_CLASS = 0x01000000
+UNKNOWN_WAIT_EVENT = 0xFFFFFFFF
+
+ffi = FFI()
+try:
+    ffi.cdef((OBJECTS / "shared.h").read_text())
+except FileNotFoundError as error:
+    raise LwlockstatError(
+        "this installation of lwlockstat has no BPF programs",
+        "Install clang and libbpf-dev, then install lwlockstat again or run `make setup`.",
+    ) from error
+ffi.cdef("long syscall(long, ...); void *bsearch(void *, void *, size_t, size_t, void *);")
+# libc, which also carries the header's enum constants.
+native: Any = ffi.dlopen(None)
+
+
+def new(struct: str, **fields: Any) -> Any:
+    return ffi.new(f"struct {struct} *", fields)
+
+
+def address_of(data: Any) -> int:
+    return int(ffi.cast("uintptr_t", data))
+
+
+def is_lwlock(wait_event: int) -> bool:
+    return wait_event >> 24 == LWLOCK_CLASS >> 24

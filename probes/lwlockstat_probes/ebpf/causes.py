@@ -1,0 +1,159 @@
+"""Turning the kernel's keys for blame, instances, queries and stacks into capture rows."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
+
+from lwlockstat.capture.causes import (
+    BlameRow,
+    Causes,
+    Holder,
+    InstanceRow,
+    LongWait,
+    QueryRow,
+    RelationRef,
+    StackRow,
+)
+from lwlockstat_probes import clock
+from lwlockstat_probes.ebpf.abi import MODES, ffi, native
+from lwlockstat_probes.ebpf.maps import Map
+from lwlockstat_probes.ebpf.names import LockNames
+from lwlockstat_probes.ebpf.program import Program
+from lwlockstat_probes.ebpf.symbols import Symbolizer
+from lwlockstat_probes.server.server import Server
+
+# Rows kept for each list in each interval, which bounds a capture's growth.
+KEPT_ROWS = 64
+KEPT_STACKS = 256
+KEPT_LONG_WAITS = 10
+_FORKS = ("main", "fsm", "vm", "init")
+
+Row = TypeVar("Row", BlameRow, InstanceRow, QueryRow)
+
+
+def _signed(query_id: int) -> int | None:
+    return query_id - (query_id >> 63 << 64) or None
+
+
+class CauseReader:
+    def __init__(self, server: Server, program: Program, names: LockNames, stacks: bool) -> None:
+        self._server = server
+        self._program = program
+        self._names = names
+        self._symbolizer = Symbolizer(server) if stacks else None
+
+    def take(self, bank: int | None) -> Causes:
+        """Empty one bank, or both."""
+        program = self._program
+        totals: defaultdict[int, list[int]] = defaultdict(lambda: [0, 0])
+        for head, weight in program.waited.take(bank):
+            totals[head.wait_event][0] += weight.count
+            totals[head.wait_event][1] += weight.wait_ns
+        return Causes(
+            blame=self._rows(program.blame, bank, totals, BlameRow, self._blame),
+            instances=self._rows(program.instances, bank, totals, InstanceRow, self._instance),
+            queries=self._rows(program.queries, bank, totals, QueryRow, self._query),
+            stacks=self._stacks(bank),
+            long_waits=self._long_waits(bank),
+        )
+
+    @staticmethod
+    def _heaviest(source: Map, bank: int | None, kept: int) -> list[tuple[int, int, Any]]:
+        entries = (
+            (weight.wait_ns, weight.count, source.copy_key(key))
+            for key, weight in source.take(bank)
+        )
+        return heapq.nlargest(kept, entries, key=lambda entry: entry[0])
+
+    def _rows(
+        self,
+        source: Map,
+        bank: int | None,
+        totals: dict[int, list[int]],
+        row_type: type[Row],
+        details: Callable[[Any], dict[str, Any]],
+    ) -> list[Row]:
+        rows, rest = [], {event: list(weight) for event, weight in totals.items()}
+        for wait_ns, count, key in self._heaviest(source, bank, KEPT_ROWS):
+            event = key.head.wait_event
+            rows.append(row_type(self._names.name(event), count, wait_ns, **details(key)))
+            if event in rest:
+                rest[event] = [rest[event][0] - count, rest[event][1] - wait_ns]
+        return rows + [
+            row_type(self._names.name(event), count, max(wait_ns, 0), rest=True)
+            for event, (count, wait_ns) in rest.items()
+            if count > 0
+        ]
+
+    def _holder(self, holder: Any) -> Holder | None:
+        if not holder.pid:
+            return None
+        backend_type = self._server.backend_type_name(holder.backend_type, holder.pid)
+        return Holder(holder.pid, backend_type, chr(holder.phase), _signed(holder.query_id))
+
+    def _blame(self, key: Any) -> dict[str, Any]:
+        return {"holder": self._holder(key.holder)}
+
+    def _instance(self, key: Any) -> dict[str, Any]:
+        details: dict[str, Any] = {
+            "instance": self._server.instance_name(key.lock) if key.lock else None
+        }
+        if key.head.kind == native.BUFFER_INSTANCE:
+            tablespace, database, filenode, fork, block = key.tag
+            details["relation"] = RelationRef(database, tablespace=tablespace, filenode=filenode)
+            details["fork"] = _FORKS[fork] if fork < len(_FORKS) else None
+            details["block"] = block
+        elif key.head.kind == native.RELATION_INSTANCE:
+            details["relation"] = RelationRef(key.tag[0], oid=key.tag[1])
+        return details
+
+    def _query(self, key: Any) -> dict[str, Any]:
+        application: Any = ffi.string(key.application)
+        return {
+            "query_id": _signed(key.query_id),
+            "backend_type": self._server.backend_type_name(key.backend_type),
+            "database": key.database or None,
+            "user": key.user or None,
+            "application": application.decode(errors="replace") or None,
+        }
+
+    def _stacks(self, bank: int | None) -> list[StackRow]:
+        if self._symbolizer is None:
+            return []
+        weights: defaultdict[tuple[str, Literal["waiter", "holder"], tuple[str, ...], bool], int]
+        weights = defaultdict(int)
+        for rank, (wait_ns, _, key) in enumerate(
+            self._heaviest(self._program.stacks, bank, 1 << 30)
+        ):
+            frames, cut_short = ("[other stacks]",), False  # type: tuple[str, ...], bool
+            if rank < KEPT_STACKS:
+                frames, cut_short = self._symbolizer.frames([each for each in key.frames if each])
+            lock = self._names.name(key.head.wait_event)
+            is_holder = key.head.kind == native.HOLDER_STACK
+            weights[lock, "holder" if is_holder else "waiter", frames, cut_short] += wait_ns
+        return [
+            StackRow(lock, role, frames, wait_ns, cut_short)
+            for (lock, role, frames, cut_short), wait_ns in weights.items()
+        ]
+
+    def _long_waits(self, bank: int | None) -> list[LongWait]:
+        waits = [
+            (key.pid, ffi.new("struct long_wait *", wait))
+            for key, wait in self._program.long_waits.take(bank)
+        ]
+        return [
+            LongWait(
+                start=clock.to_instant(wait.start_ns),
+                wait_ns=wait.wait_ns,
+                lock=self._names.name(wait.key.wait_event),
+                mode=MODES[wait.key.mode],
+                phase=chr(wait.key.phase),
+                pid=pid,
+                query_id=_signed(wait.query_id),
+                holder=self._holder(wait.holder),
+            )
+            for pid, wait in heapq.nlargest(
+                KEPT_LONG_WAITS, waits, key=lambda each: each[1].wait_ns
+            )
+        ]

@@ -1,0 +1,187 @@
+"""The collector behind `--collector libbpf` and `--collector bcc`."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from lwlockstat.capture.header import Method
+from lwlockstat.capture.interval import Interval
+from lwlockstat.errors import LwlockstatError
+from lwlockstat_probes.binary.code import Code
+from lwlockstat_probes.binary.plan import make_plan
+from lwlockstat_probes.collectors.base import TraceOptions
+from lwlockstat_probes.ebpf import configure
+from lwlockstat_probes.ebpf.calibration import calibrate
+from lwlockstat_probes.ebpf.cycle import Cycle
+from lwlockstat_probes.ebpf.enrol import Enrolment
+from lwlockstat_probes.ebpf.libbpf import PRIVILEGE_HINT
+from lwlockstat_probes.ebpf.links import Links
+from lwlockstat_probes.ebpf.program import Loader, Program, map_sizes
+from lwlockstat_probes.ebpf.syscalls import cpu_list
+from lwlockstat_probes.server import procfs
+from lwlockstat_probes.server.server import Server
+
+MOST_PROCESSES = 16384
+# Each chosen backend has probes of its own, and every hit walks the list of them all.
+MOST_CHOSEN = 64
+_TRACEPOINTS = {
+    "probe_exit": "sched_process_exit",
+    "probe_fork": "sched_process_fork",
+    "probe_switch": "sched_switch",
+}
+
+
+def tick_period_ns(cpus: int) -> int:
+    """About 500 samples a second in all. The odd period keeps out of step with the server."""
+    return 1_000_000_000 // min(max(500 // cpus, 20), 250) + 10_007
+
+
+class EbpfCollector:
+    def __init__(self, name: str, load: Loader, server: Server, options: TraceOptions) -> None:
+        self._server, self._options = server, options
+        self._links, self._cycle = Links(), None  # type: Links, Cycle | None
+        capacity = _check(server, options)
+        code, full = Code(server.image), options.level == "full"
+        self._plan = make_plan(
+            code,
+            num_held_lwlocks=(server.layout.num_held_lwlocks or 0) - server.load_bias,
+            lock_calls=full,
+            commands=full or options.commands,
+            flushes=options.flushes or (full and options.budget is None),
+        )
+        self._settings = configure.make_settings(server, self._plan, options)
+        self._program = Program(load(self._settings, map_sizes(self._settings, capacity)))
+        try:
+            with _kernel_errors():
+                cost = calibrate(self._program)
+                configure.store_plan(self._program, code, self._plan, server.load_bias)
+        except BaseException:
+            self.close()
+            raise
+        self._program.set(trap_ns=round(cost.trap_ns) if cost else 0)
+        uncalibrated = [] if cost else ["The cost of a trap could not be measured or taken off."]
+        self.method = Method(
+            level=options.level,
+            collector=name,
+            pids=list(server.target.pids) if server.target.pids else None,
+            commands=bool(self._settings.commands),
+            stacks=options.stacks,
+            budget=options.budget,
+            probe_cost=cost,
+            missing=[*server.missing, *self._plan.missing, *uncalibrated],
+        )
+
+    def _attach_sites(self, links: Links, addresses: set[int], pid: int | None) -> None:
+        image, sites = self._server.image, self._plan.sites
+        places = [configure.place_of(image, sites[address]) for address in sorted(addresses)]
+        program = self._program.loaded.programs["probe_site"]
+        links.add_uprobes(program, image.pinned_path, places, pid)
+
+    def attach(self) -> None:
+        plan, loaded, cpus = self._plan, self._program.loaded, cpu_list("online")
+        always = plan.cheap if self._options.budget is not None else set(plan.sites)
+        tick_ns = tick_period_ns(len(cpus))
+        try:
+            with _kernel_errors():
+                for name, tracepoint in _TRACEPOINTS.items():
+                    self._links.add_tracepoint(
+                        loaded.programs[name], None if loaded.has_btf else tracepoint
+                    )
+                self._links.add_timers(loaded.programs["probe_tick"], tick_ns, cpus)
+                for pid in self._server.target.pids or (None,):
+                    self._attach_sites(self._links, always, pid)
+                refused = Enrolment(self._server, plan, self._program).enrol_all()
+        except BaseException:
+            self._remove_probes()
+            raise
+        self._cycle = Cycle(
+            self._server,
+            self._program,
+            plan,
+            self._settings,
+            tick_ns=tick_ns,
+            budget=self._options.budget,
+            attach_burst=lambda links, pid: self._attach_sites(
+                links, plan.sites.keys() - always, pid
+            ),
+            untracked=refused,
+        )
+
+    def poll(self) -> float:
+        assert self._cycle
+        with _kernel_errors():
+            return self._cycle.poll()
+
+    def drain(self) -> Interval:
+        assert self._cycle
+        return self._cycle.drain()
+
+    def detach(self) -> Interval:
+        assert self._cycle
+        try:
+            return self._cycle.finish(self._links.close)
+        finally:
+            self._remove_probes()
+
+    def _remove_probes(self) -> None:
+        cycle, self._cycle = self._cycle, None
+        if cycle:
+            cycle.stop_burst()
+        self._program.set(start_ns=0, burst=0)
+        self._links.close()
+        self._program.forget_processes()
+
+    def close(self) -> None:
+        if not self._program.closed:
+            self._remove_probes()
+            self._program.close()
+
+
+def _check(server: Server, options: TraceOptions) -> int:
+    """Refuse what cannot be traced truly or safely. Return the room that processes need."""
+    layout, target = server.layout, server.target
+    needed = {"wait event": layout.wait_event_pointer}
+    if options.level == "full":
+        needed["list of held locks"] = layout.num_held_lwlocks
+    if options.budget is not None:
+        needed["count of buffer accesses"] = layout.buffer_usage
+    for what, address in needed.items():
+        if address is None:
+            raise LwlockstatError(
+                f"cannot find where this server keeps a process's {what}",
+                "Try --level light or --collector bpftrace; `lwlockstat doctor` says more.",
+            )
+    # Before Linux 6.11 an emulated call leaves the shadow stack behind, which kills the process.
+    if "shstk" in procfs.status_field(target.postmaster_pid, "x86_Thread_features"):
+        raise LwlockstatError(
+            "this server runs with a hardware shadow stack, which uprobes can upset",
+            "Start it without glibc.cpu.hwcaps=SHSTK in GLIBC_TUNABLES, or use `snapshot` or --dsn.",
+        )
+    if len(target.pids or ()) > MOST_CHOSEN:
+        raise LwlockstatError(
+            f"at most {MOST_CHOSEN} backends can be chosen", "Trace the whole cluster instead."
+        )
+    processes = len(target.pids or ()) or layout.max_processes or MOST_PROCESSES // 2
+    if processes > MOST_PROCESSES:
+        raise LwlockstatError(
+            f"this server allows {processes} processes, and at most {MOST_PROCESSES} can be traced",
+            "Choose backends with -p.",
+        )
+    # Refused connections are processes too, and chosen backends wake others.
+    return max(processes + processes // 2, layout.max_processes or 0) + 64
+
+
+@contextmanager
+def _kernel_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        hints = {
+            errno.EPERM: PRIVILEGE_HINT,
+            errno.EACCES: PRIVILEGE_HINT,
+            errno.EINVAL: "If the kernel's log says `ref_ctr_offset mismatch`, stop the other "
+            "tracer that is attached to this server.",
+            errno.EMFILE: "Raise the limit of open files (ulimit -n), or choose fewer backends.",
+        }
+        hint = hints.get(error.errno or 0, "Run `lwlockstat doctor` to see what this kernel lacks.")
+        raise LwlockstatError(f"cannot attach the probes: {error.strerror}", hint) from error

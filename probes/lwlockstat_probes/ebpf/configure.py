@@ -1,0 +1,108 @@
+"""Turning a server's layout and its binary's plan into what the BPF programs read."""
+
+from pathlib import Path
+from typing import Any
+
+from lwlockstat_probes.binary.code import Code
+from lwlockstat_probes.binary.elf import ElfImage
+from lwlockstat_probes.binary.plan import Plan
+from lwlockstat_probes.binary.sites import Event, Operand, Site
+from lwlockstat_probes.collectors.base import TraceOptions
+from lwlockstat_probes.ebpf.abi import native, new
+from lwlockstat_probes.ebpf.links import Place
+from lwlockstat_probes.ebpf.program import Program
+from lwlockstat_probes.ebpf.syscalls import cpu_list
+from lwlockstat_probes.server.server import Server
+
+_INITIAL_PID_NAMESPACE = 0xEFFFFFFC
+_MOST_SHARDS = 32
+_NO_BACKEND_TYPE = 0xFFFFFFFF
+
+
+def make_settings(server: Server, plan: Plan, options: TraceOptions) -> Any:
+    layout, bias = server.layout, server.load_bias
+    full, budgeted = options.level == "full", options.budget is not None
+    commands = plan.has(Event.READ_END)
+    namespace = Path("/proc/self/ns/pid").stat().st_ino
+    shards = min(1 << (len(cpu_list("possible")) - 1).bit_length(), _MOST_SHARDS)
+    client = server.client_backend_type
+    return new(
+        "settings",
+        num_held_lwlocks=layout.num_held_lwlocks or 0,
+        held_lwlocks=layout.held_lwlocks or 0,
+        wait_event_pointer=layout.wait_event_pointer or 0,
+        wait_event_offset=layout.wait_event_offset,
+        backend_type=layout.backend_type or 0,
+        database_id=layout.database_id or 0,
+        status_pointer=layout.status_pointer or 0,
+        query_id_offset=layout.status_query_id_offset or 0,
+        user_id_offset=layout.status_user_id_offset or 0,
+        appname_offset=layout.status_appname_offset or 0,
+        buffer_usage=(layout.buffer_usage or 0) if budgeted else 0,
+        buffer_descriptors=layout.buffer_descriptors or 0,
+        buffer_count=layout.buffer_count,
+        lock_manager_locks=layout.lock_manager_locks or 0,
+        lwlock_code=[
+            (each.start + bias, len(each)) for each in plan.lwlock_code[: native.MAX_CODE_RANGES]
+        ],
+        tag_holders=[
+            ((each.extent.start + bias, len(each.extent)), each.offset) for each in plan.tag_holders
+        ],
+        client_backend_type=_NO_BACKEND_TYPE if client is None else client,
+        phase_depth=min((call.depth for call in plan.phase_calls), default=0),
+        message_depth=plan.message_depth,
+        pid_namespace=0 if namespace == _INITIAL_PID_NAMESPACE else namespace,
+        shard_mask=shards - 1,
+        lock_calls=full,
+        commands=commands,
+        waits_with_call=full and not budgeted,
+        # Under a budget the stack names the phase for all, so that traced processes' rows match.
+        phase_by_probes=commands and not (budgeted and plan.phase_calls),
+        sample_holds=(budgeted or not full) and layout.num_held_lwlocks is not None,
+        whole_cluster=server.target.pids is None,
+        stacks=options.stacks,
+    )
+
+
+def store_plan(program: Program, code: Code, plan: Plan, bias: int) -> None:
+    for site in plan.sites.values():
+        program.sites.store(site.address + bias, encode_site(code, site))
+    for call in plan.phase_calls:
+        value = new(
+            "phase_call", depth=call.depth, phase=ord(call.phase), sync_if_empty=call.sync_if_empty
+        )
+        program.phase_calls.store(call.return_address + bias, value)
+
+
+def encode_site(code: Code, site: Site) -> Any:
+    def register(name: str | None) -> int:
+        return code.machine.registers.index(name) if name else 0
+
+    def operand(each: Operand | None) -> dict[str, int]:
+        if each is None:
+            return {}
+        kind = getattr(native, each.kind.upper())
+        return {
+            "kind": kind,
+            "reg": register(each.register),
+            "size": each.size,
+            "value": each.value,
+        }
+
+    condition = site.condition
+    return new(
+        "site",
+        taken_table=condition.taken if condition else 0,
+        test_reg=register(condition and condition.register),
+        test_mask=condition.mask if condition else 0,
+        events=[site.not_taken, site.taken],
+        outcome=[operand(site.outcome_not_taken), operand(site.outcome_taken)],
+        subject=operand(site.subject),
+        mode=operand(site.mode),
+        stack_depth=-1 if site.stack_depth is None else site.stack_depth,
+    )
+
+
+def place_of(image: ElfImage, site: Site) -> Place:
+    semaphore = image.file_offset(site.semaphore) if site.semaphore else 0
+    return image.file_offset(site.address) or 0, semaphore or 0

@@ -1,0 +1,168 @@
+"""One stretch of tracing, from the moment that counting starts to the moment that it stops."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from lwlockstat.capture.causes import Pileup
+from lwlockstat.capture.interval import ClientTotals, CpuProfile, Interval, Overhead
+from lwlockstat_probes import clock
+from lwlockstat_probes.binary.plan import Plan
+from lwlockstat_probes.ebpf import intervals, waiters
+from lwlockstat_probes.ebpf.abi import native
+from lwlockstat_probes.ebpf.bursts import Bursts
+from lwlockstat_probes.ebpf.causes import CauseReader
+from lwlockstat_probes.ebpf.estimate import Exposure
+from lwlockstat_probes.ebpf.links import Links
+from lwlockstat_probes.ebpf.names import LockNames
+from lwlockstat_probes.ebpf.program import Program
+from lwlockstat_probes.ebpf.sums import LockKey, WaitSums, take_rows
+from lwlockstat_probes.ebpf.syscalls import wait_for_running_programs
+from lwlockstat_probes.ebpf.timekeeping import Timekeeper, Times
+from lwlockstat_probes.server.server import Server
+
+LOOK_S = 0.25
+# Clients that used this much CPU and finished statements must have taken some lock.
+_BUSY_NS = 100_000_000
+
+
+class Cycle:
+    def __init__(
+        self,
+        server: Server,
+        program: Program,
+        plan: Plan,
+        settings: Any,
+        *,
+        tick_ns: int,
+        budget: float | None,
+        attach_burst: Callable[[Links, int], None],
+        untracked: int,
+    ) -> None:
+        """The probes are attached already; counting starts here."""
+        self._server, self._program, self._plan, self._settings = server, program, plan, settings
+        self._names = LockNames(server, program)
+        self._rows = intervals.RowBuilder(self._names, settings, tick_ns)
+        self._causes = CauseReader(server, program, self._names, bool(settings.stacks))
+        self._waits: defaultdict[LockKey, WaitSums] = defaultdict(WaitSums)
+        self._pileups: list[Pileup] = []
+        self._untracked = untracked
+        self._bursts = (
+            None if budget is None else Bursts(program, budget, attach_burst, self._waits)
+        )
+        self._collector_ns = time.process_time_ns()
+        self._start_ns = self._drained_ns = self._looked_ns = time.monotonic_ns()
+        self._timekeeper = Timekeeper(program, self._start_ns)
+        program.set(start_ns=self._start_ns, burst=budget is None)
+
+    def poll(self) -> float:
+        now_ns = time.monotonic_ns()
+        # The margin lets a caller that wakes a little early count as on time.
+        if now_ns - self._looked_ns >= LOOK_S * 0.95e9:
+            self._looked_ns = now_ns
+            self._names.learn()
+            found = waiters.find_waiters(self._program, self._server)
+            self._pileups += waiters.pileups(
+                found, self._server, self._names, self._start_ns, now_ns
+            )
+        urgent = self._bursts.poll() if self._bursts else None
+        return max(min(LOOK_S - (time.monotonic_ns() - self._looked_ns) / 1e9, urgent or LOOK_S), 0)
+
+    def stop_burst(self) -> None:
+        if self._bursts:
+            self._bursts.stop()
+
+    def drain(self) -> Interval:
+        self.stop_burst()
+        now_ns = time.monotonic_ns()
+        times, found = (
+            self._timekeeper.advance(now_ns),
+            waiters.find_waiters(self._program, self._server),
+        )
+        return self._interval(now_ns, times, found, *self._program.switch_banks())
+
+    def finish(self, remove_probes: Callable[[], None]) -> Interval:
+        self.stop_burst()
+        now_ns = time.monotonic_ns()
+        times, found = (
+            self._timekeeper.advance(now_ns),
+            waiters.find_waiters(self._program, self._server),
+        )
+        self._program.set(start_ns=0, burst=0)
+        remove_probes()
+        wait_for_running_programs()
+        interval = self._interval(now_ns, times, found, None, None)
+        cut = len(found)
+        if self._settings.waits_with_call:
+            waiting = {waiter.pid for waiter in found}
+            for pid, calls in self._program.process_calls.items():
+                cut += calls.held_count + (bool(calls.acquire_since.ns) and pid not in waiting)
+        if cut:
+            interval.health["cut_by_end"] = cut
+        return interval
+
+    def _interval(
+        self,
+        now_ns: int,
+        times: Times,
+        found: list[waiters.Waiter],
+        row_bank: int | None,
+        cause_bank: int | None,
+    ) -> Interval:
+        totals, settings = times.totals, self._settings
+        self._names.learn()
+        calls = take_rows(self._program, row_bank, self._waits)
+        if self._bursts:
+            calls = self._bursts.estimate(_exposure(times))
+        locks = self._rows.lock_rows(self._waits, calls, times)
+        self._waits.clear()
+        causes = self._causes.take(cause_bank)
+        causes.pileups, causes.look_seconds, self._pileups = self._pileups, LOOK_S, []
+
+        health = intervals.health(totals)
+        health["untracked_processes"] += self._untracked
+        self._untracked = 0
+        if self._bursts:
+            # Every burst cuts some operations; that is part of sampling.
+            del health["cut_by_start"]
+        if settings.waits_with_call and not locks and totals[native.CLIENT_CPU_NS] > _BUSY_NS:
+            health["silent_intervals"] = 1
+
+        started_ns, self._drained_ns = self._drained_ns, now_ns
+        collector_ns, self._collector_ns = self._collector_ns, time.process_time_ns()
+        return Interval(
+            start=clock.to_instant(started_ns),
+            seconds=(now_ns - started_ns) / 1e9,
+            locks=locks,
+            waiting=waiters.gauges(found, self._names, self._start_ns, now_ns),
+            commands=self._rows.command_rows(calls),
+            clients=ClientTotals(
+                wait_count=totals[native.CLIENT_WAITS],
+                wait_ns=totals[native.CLIENT_WAIT_NS],
+                cpu_ns=totals[native.CLIENT_CPU_NS],
+                lifetime_ns=totals[native.CLIENT_EXITED_LIFETIME_NS],
+            ),
+            time=times.rows(self._server),
+            lifetime_ns=totals[native.EXITED_LIFETIME_NS],
+            cpu_profile=CpuProfile(totals[native.TICKS], totals[native.TICKS_IN_LWLOCK])
+            if settings.sample_holds
+            else None,
+            group_commits=intervals.group_commits(self._plan, locks, totals),
+            causes=causes,
+            overhead=Overhead(
+                probe_ns=totals[native.PROBE_NS] + totals[native.SWITCH_PROBE_NS],
+                collector_ns=self._collector_ns - collector_ns,
+                server_cpu_ns=totals[native.CPU_NS],
+            ),
+            health={name: count for name, count in health.items() if count},
+        )
+
+
+def _exposure(times: Times) -> Exposure:
+    totals = times.totals
+    return Exposure(
+        client_work=totals[native.CLIENT_WORK],
+        client_cpu_ns=max(totals[native.CLIENT_CPU_NS] - totals[native.BURST_PROBE_NS], 0),
+        background_ns=totals[native.EXITED_LIFETIME_NS] - totals[native.CLIENT_EXITED_LIFETIME_NS],
+    )

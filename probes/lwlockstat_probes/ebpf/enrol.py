@@ -1,0 +1,113 @@
+"""Entering the processes that already exist into the kernel's table, with their present state."""
+
+from collections import Counter
+from typing import Any
+
+from lwlockstat.capture.base import NO_PHASE, UNKNOWN_PHASE
+from lwlockstat_probes.binary.plan import Plan
+from lwlockstat_probes.ebpf.abi import ffi, is_lwlock, native, new
+from lwlockstat_probes.ebpf.program import Program
+from lwlockstat_probes.server import procfs
+from lwlockstat_probes.server.queues import WaitQueues
+from lwlockstat_probes.server.server import Server
+
+# PostgresMain starts a few kilobytes into the stack, of which the kernel maps 128 kB at once.
+_STACK_SEARCHED = 1 << 16
+_START_STACK_FIELD = 25
+UNKNOWN_MODE = 3
+
+
+class Enrolment:
+    def __init__(self, server: Server, plan: Plan, program: Program) -> None:
+        self._server = server
+        self._program = program
+        self._plan = plan
+        self._return_addresses = {each + server.load_bias for each in plan.main_return_addresses}
+        # Backends are all forked at one depth, so the frame found in one is in the same place
+        # in the others.
+        self._frame: int | None = None
+
+    def enrol_all(self) -> int:
+        """Return how many processes found no room. The kernel adds later ones as they fork."""
+        target, queues = self._server.target, WaitQueues(self._server)
+        entries = {pid: self._entry(pid, queues) for pid in target.pids or self._server.children()}
+        waiters = Counter(each.wait_lock for each in entries.values() if each and each.wait_queued)
+        for lock, count in waiters.items():
+            self._program.queues.store(lock, ffi.new("int64_t *", count))
+        refused = 0
+        if target.pids is None:
+            postmaster = self._blank_entry(target.postmaster_pid)
+            postmaster.is_postmaster = True
+            refused += not self._insert(postmaster)
+            for pid in set(self._server.children()) - entries.keys():
+                entries[pid] = self._entry(pid, queues)
+        return refused + sum(not self._insert(each) for each in entries.values() if each)
+
+    def _insert(self, entry: Any) -> bool:
+        try:
+            inserted = self._program.processes.store(entry.pid, entry, replace=False)
+        except OSError:
+            return False
+        # Had it exited just before, nothing would ever remove it.
+        if inserted and not ((status := procfs.status_of(entry.pid)) and status.alive):
+            self._program.processes.delete(entry.pid)
+        return True
+
+    @staticmethod
+    def _blank_entry(pid: int) -> Any:
+        schedstat = procfs.read_text(pid, "schedstat").split()
+        return new("process", pid=pid, run_delay=int(schedstat[1]) if schedstat else 0)
+
+    def _entry(self, pid: int, queues: WaitQueues) -> Any | None:
+        state = self._server.process_state(pid)
+        if state is None:
+            return None
+        entry = self._blank_entry(pid)
+        entry.is_client = state.backend_type == self._server.client_backend_type
+        entry.main_frame = self._main_frame(
+            pid, may_be_backend=entry.is_client or not state.backend_type
+        )
+        entry.off_runnable = state.kernel_state == "R"
+        entry.off_wait_event = state.wait_event_info
+        entry.off_phase = entry.wait_phase = ord(self._phase(pid, entry.main_frame))
+        entry.off_held_count = len(state.held)
+        entry.off_held = [(tranche, mode) for _, tranche, mode in state.held]
+
+        event = self._server.wait_event_name(state.wait_event_info)[1]
+        if is_lwlock(state.wait_event_info) or event.endswith("GroupUpdate"):
+            entry.wait_since.ns = native.BEFORE_TRACING
+            entry.wait_event = state.wait_event_info
+        if awaited := is_lwlock(state.wait_event_info) and queues.awaited(pid):
+            entry.wait_mode = UNKNOWN_MODE if awaited.mode is None else awaited.mode
+            entry.wait_lock = awaited.address or 0
+            entry.wait_queued = bool(awaited.address) and self._server.target.pids is None
+        return entry
+
+    def _word(self, pid: int, address: int, size: int = 8) -> int:
+        return int.from_bytes(self._server.read(pid, address, size) or b"", "little")
+
+    def _main_frame(self, pid: int, *, may_be_backend: bool) -> int:
+        if self._frame and self._word(pid, self._frame) in self._return_addresses:
+            return self._frame
+        fields = procfs.read_text(pid, "stat").rpartition(") ")[2].split()
+        top = int(fields[_START_STACK_FIELD]) & ~7 if len(fields) > _START_STACK_FIELD else 0
+        stack = self._server.read(pid, top - _STACK_SEARCHED, _STACK_SEARCHED) if top else None
+        for address in self._return_addresses:
+            if (found := (stack or b"").rfind(address.to_bytes(8, "little"))) >= 0:
+                self._frame = top - _STACK_SEARCHED + found
+                return self._frame
+        # One that is still starting up may pass PostgresMain's probe before it is in the table.
+        return native.UNKNOWN_FRAME if may_be_backend else 0
+
+    def _phase(self, pid: int, frame: int) -> str:
+        """What bpf/phase.h would say, for a process that may never run again."""
+        if not frame:
+            return NO_PHASE
+        calls, bias = self._plan.phase_calls, self._server.load_bias
+        for depth in sorted({call.depth for call in calls} if frame == self._frame else ()):
+            place = self._word(pid, frame - depth) - bias, depth
+            for call in calls:
+                if (call.return_address, call.depth) == place:
+                    length = self._word(pid, frame - self._plan.message_depth + 8, 4)
+                    return "S" if call.sync_if_empty and not length else call.phase
+        return UNKNOWN_PHASE

@@ -1,0 +1,104 @@
+"""Assembling the capture's rows from one interval's sums."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from lwlockstat.capture.interval import (
+    CommandRow,
+    GroupCommit,
+    LockRow,
+    SampledHold,
+    Step,
+    Timing,
+)
+from lwlockstat_probes.binary.plan import Plan
+from lwlockstat_probes.binary.sites import Event
+from lwlockstat_probes.ebpf.abi import MODES, is_lwlock, native
+from lwlockstat_probes.ebpf.names import LockNames, lock_id
+from lwlockstat_probes.ebpf.sums import CallRows, CallSums, LockKey, WaitSums
+from lwlockstat_probes.ebpf.timekeeping import Times
+
+# In the order of `enum step`.
+_STEPS: tuple[Step, ...] = ("read", "handle", "skipped", "ready", "pgstat")
+_HEALTH = (
+    *("map_full", "read_failed", "untracked_processes", "unpaired_events", "unprobed_waits"),
+    *("cut_by_start", "cut_by_exit", "unknown_lock_address", "detail_map_full"),
+)
+
+
+@dataclass(frozen=True)
+class RowBuilder:
+    names: LockNames
+    # `struct settings`, which says what was measured.
+    settings: Any
+    tick_ns: int
+
+    def lock_rows(
+        self, waits: Mapping[LockKey, WaitSums], calls: CallRows, times: Times
+    ) -> list[LockRow]:
+        keys = {*waits, *calls.locks}
+        if self.settings.sample_holds:
+            keys |= {*times.held_blocked, *times.held_runqueue}
+        return [
+            self._lock_row(key, waits.get(key) or WaitSums(), calls, times) for key in sorted(keys)
+        ]
+
+    def _lock_row(self, key: LockKey, waits: WaitSums, calls: CallRows, times: Times) -> LockRow:
+        settings = self.settings
+        name, mode = self.names.name(key.wait_event), MODES[key.mode]
+        row = LockRow(name, lock_id(key.wait_event), mode, key.phase, wait=waits.wait.to_timing())
+        if not is_lwlock(key.wait_event):
+            return row
+        if settings.whole_cluster:
+            row.queue = waits.queue.to_spread()
+        if settings.sample_holds and mode != "until_free":
+            row.sampled_hold = SampledHold(
+                on_cpu_ns=waits.hold_samples * self.tick_ns,
+                # Ticks are counted like rare events. Seeing none still leaves room for one.
+                variance=float(max(waits.hold_samples, 1) * self.tick_ns**2),
+                blocked_ns=times.held_blocked[key],
+                runqueue_ns=times.held_runqueue[key],
+            )
+        if settings.waits_with_call or key in calls.locks:
+            call = calls.locks.get(key) or CallSums()
+            row.hold, row.release = call.hold.to_timing(), call.release.to_timing()
+            row.acquire, row.failed = call.acquire.to_timing(), round(call.failed)
+            row.retries = waits.retries.to_spread()
+        if key in calls.errors and row.acquire and row.wait:
+            # Bursts time calls without their waits, since all waits are known exactly.
+            row.scaled_error = calls.errors[key]
+            row.acquire = Timing(
+                row.acquire.count,
+                row.acquire.total_ns + row.wait.total_ns,
+                row.acquire.probe_ns + row.wait.probe_ns,
+            )
+        return row
+
+    def command_rows(self, calls: CallRows) -> list[CommandRow] | None:
+        if not self.settings.commands:
+            return None
+        return [
+            CommandRow(_STEPS[key.step], key.phase, sums.to_timing(), calls.errors.get(key))
+            for key, sums in sorted(calls.commands.items())
+        ]
+
+
+def group_commits(plan: Plan, locks: list[LockRow], totals: Mapping[int, int]) -> list[GroupCommit]:
+    def requests(event: str, leaders: int) -> int:
+        return leaders + sum(row.wait.count for row in locks if row.wait and row.lock == event)
+
+    found = []
+    if plan.has(Event.FLUSH_REQUEST):
+        found.append(GroupCommit("wal", totals[native.WAL_REQUESTS], totals[native.WAL_FLUSHES]))
+    if plan.has(Event.PROCARRAY_GROUP):
+        procarray, xact = totals[native.PROCARRAY_GROUPS], totals[native.XACT_GROUPS]
+        found.append(
+            GroupCommit("procarray", requests("ProcArrayGroupUpdate", procarray), procarray)
+        )
+        found.append(GroupCommit("xact", requests("XactGroupUpdate", xact), xact))
+    return found
+
+
+def health(totals: Mapping[int, int]) -> dict[str, int]:
+    return {name: totals[getattr(native, name.upper())] for name in _HEALTH}

@@ -1,0 +1,102 @@
+"""Loading the compiled CO-RE object through libbpf."""
+
+import errno
+import os
+import platform
+from collections.abc import Iterator, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from lwlockstat.errors import LwlockstatError
+from lwlockstat_probes.ebpf.abi import OBJECTS, ffi
+from lwlockstat_probes.ebpf.links import BPF_TRACE_UPROBE_MULTI
+from lwlockstat_probes.ebpf.program import Loaded
+
+KERNEL_BTF = Path("/sys/kernel/btf/vmlinux")
+PRIVILEGE_HINT = "Run it with sudo; `lwlockstat doctor` lists the capabilities that suffice."
+_LOG_SIZE = 1 << 16
+
+_DECLARATIONS = """
+void *libbpf_set_print(void *);
+void *bpf_object__open_file(const char *, void *);
+int bpf_object__load(void *);
+void bpf_object__close(void *);
+void *bpf_object__next_map(void *, void *);
+void *bpf_object__next_program(void *, void *);
+const char *bpf_map__name(void *);
+int bpf_map__fd(void *);
+int bpf_map__set_max_entries(void *, uint32_t);
+int bpf_map__set_initial_value(void *, void *, size_t);
+const char *bpf_program__name(void *);
+int bpf_program__fd(void *);
+int bpf_program__set_expected_attach_type(void *, int);
+int bpf_program__set_log_buf(void *, char *, size_t);
+"""
+
+
+@cache
+def _library() -> Any:
+    ffi.cdef(_DECLARATIONS)
+    try:
+        library: Any = ffi.dlopen("libbpf.so.1")
+    except OSError as error:
+        raise LwlockstatError(
+            "libbpf 1.x is not installed",
+            "Install libbpf1 (Debian, Ubuntu) or libbpf (RHEL), or use --collector bcc.",
+        ) from error
+    library.libbpf_set_print(ffi.NULL)
+    return library
+
+
+def _walk(following: Any, name_of: Any, bpf_object: Any) -> Iterator[tuple[str, Any]]:
+    item = following(bpf_object, ffi.NULL)
+    while item:
+        yield os.fsdecode(ffi.string(name_of(item))), item
+        item = following(bpf_object, item)
+
+
+def load(settings: Any, sizes: Mapping[str, int]) -> Loaded:
+    if not KERNEL_BTF.exists():
+        raise LwlockstatError(
+            f"this kernel has no BTF ({KERNEL_BTF} is missing)",
+            "Use --collector bcc, or a kernel built with CONFIG_DEBUG_INFO_BTF.",
+        )
+    lib, path = _library(), OBJECTS / f"{platform.machine()}.bpf.o"
+    bpf_object = lib.bpf_object__open_file(os.fsencode(path), ffi.NULL)
+    if not bpf_object:
+        raise LwlockstatError(
+            f"cannot open {path}: {os.strerror(ffi.errno)}", "Install lwlockstat again."
+        )
+    maps = dict(_walk(lib.bpf_object__next_map, lib.bpf_map__name, bpf_object))
+    programs = dict(_walk(lib.bpf_object__next_program, lib.bpf_program__name, bpf_object))
+    for name, size in sizes.items():
+        lib.bpf_map__set_max_entries(maps[name], size)
+    (constants,) = (each for name, each in maps.items() if name.endswith(".rodata"))
+    # Kernels without multi-uprobe links ignore this, and attach the program the older way.
+    lib.bpf_program__set_expected_attach_type(programs["probe_site"], BPF_TRACE_UPROBE_MULTI)
+    log = ffi.new("char[]", _LOG_SIZE)
+    for program in programs.values():
+        lib.bpf_program__set_log_buf(program, log, _LOG_SIZE)
+
+    status = lib.bpf_map__set_initial_value(constants, settings, ffi.sizeof("struct settings"))
+    status = status or lib.bpf_object__load(bpf_object)
+    if status:
+        lib.bpf_object__close(bpf_object)
+        raise load_error(-status, os.fsdecode(ffi.string(log)))
+    return Loaded(
+        programs={name: lib.bpf_program__fd(each) for name, each in programs.items()},
+        maps={name: lib.bpf_map__fd(each) for name, each in maps.items()},
+        has_btf=True,
+        close=lambda: lib.bpf_object__close(bpf_object),
+    )
+
+
+def load_error(number: int, verifier_log: str) -> LwlockstatError:
+    if number == errno.EPERM and not verifier_log:
+        return LwlockstatError("permission denied to load BPF programs", PRIVILEGE_HINT)
+    reason = "; ".join(verifier_log.strip().splitlines()[-3:]) or os.strerror(number)
+    return LwlockstatError(
+        f"this kernel refused the BPF programs: {reason}",
+        "They need the BPF features of Linux 5.5. Try --collector bpftrace.",
+    )
