@@ -4,18 +4,9 @@ from lwlockstat.charts.bars import MAX_PANELS, Bar, ranked_bars
 from lwlockstat.charts.figure import EVENT_COLOURS, Figure
 from lwlockstat.charts.material import Material, series_name
 from lwlockstat.render.cells import format_count, format_duration
+from lwlockstat.tables.lock_notes import phase_name
 from lwlockstat.tables.model import NS_PER_MS, NS_PER_S, Mark, Row
 
-_PHASES = {
-    "P": "Parse",
-    "B": "Bind",
-    "E": "Execute",
-    "S": "Sync",
-    "Q": "Query",
-    "D": "Describe",
-    "-": "no message",
-    "?": "unknown",
-}
 _STATES = {"cpu": "CPU", "runqueue": "run queue"}
 
 
@@ -57,7 +48,7 @@ def locks(material: Material) -> Figure | None:
 
 def _phase(row: Row) -> str:
     phase = str(row["phase"] or "")
-    return _PHASES.get(phase, phase)
+    return phase_name(phase) or phase
 
 
 def time(material: Material) -> Figure | None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -10,9 +11,11 @@ import altair as alt
 from lwlockstat.charts.figure import MUTED, WIDTH, Figure, colours, plot
 from lwlockstat.charts.material import Material, series_name
 from lwlockstat.render.cells import format_cell, printable
-from lwlockstat.tables.model import Table
+from lwlockstat.tables.model import Column, Row, Table, Value
 
 _HEIGHT = 210
+# Above the highest point, for the label of a peak and the line of linear scaling.
+_HEADROOM = 1.15
 _LABELLED_COUNTS = 14
 # Client counts that span this factor or more, as doubling ones do, get a logarithmic axis.
 _LOG_SPAN = 16
@@ -61,8 +64,12 @@ def _panel(title: str, points: list[Point], width: int, *extras: alt.Chart) -> a
     for point in points:
         repeats[point["part"], point["clients"]].append(point["value"])
     means = [{"part": p, "clients": c, "value": fmean(v)} for (p, c), v in repeats.items()]
-    number = "datum.value >= 10000 ? format(datum.value, '~s') : format(datum.value, ',~r')"
-    up = alt.Y("value:Q", axis=alt.Axis(title=None, tickCount=5, labelExpr=number))
+    top = max(point.get("tps_high") or point["value"] for point in points)
+    up = alt.Y(
+        "value:Q",
+        axis=alt.Axis(title=None, tickCount=5, format="~s" if top >= 10_000 else ",~r"),
+        scale=alt.Scale(domain=[0, _HEADROOM * top or 1]),
+    )
     colour = colours(point["part"] for point in points)
     marks = [plot(means).mark_line(aria=False, strokeWidth=2)]
     for estimated in (False, True):
@@ -81,11 +88,29 @@ def _is_curve(points: list[Point]) -> bool:
     return len({point["clients"] for point in points}) > 1
 
 
+def _with_variants(table: Table, material: Material) -> Table:
+    """The helicopter table's rows name only their file, and a line must not join two variants."""
+    if material.summary is None or table.column("variant"):
+        return table
+    variants: dict[Value, set[str | None]] = defaultdict(set)
+    for run in material.summary.runs:
+        variants[run.source].add(run.labels.get("variant"))
+    known = {file: names.pop() for file, names in variants.items() if len(names) == 1}
+    return replace(
+        table,
+        columns=[Column("variant", key=True), *table.columns],
+        rows=[
+            Row({**row.values, "variant": known.get(row["file"])}, row.marks) for row in table.rows
+        ],
+    )
+
+
 def _helicopter(
     material: Material, title: str, caption: str, panels: dict[str, dict[str, str]]
 ) -> Figure | None:
     if (table := material.table("helicopter")) is None:
         return None
+    table = _with_variants(table, material)
     found = {name: list(_points(table, measures)) for name, measures in panels.items()}
     curves = {name: points for name, points in found.items() if _is_curve(points)}
     if not curves:
@@ -156,9 +181,8 @@ def scaling(material: Material) -> Figure | None:
 
 def _linear(ratios: list[Point]) -> alt.Chart:
     """Up to a little above the best ratio, so that it does not flatten the measured curves."""
-    top = min(1.15 * max(p["value"] for p in ratios), max(p["clients"] for p in ratios))
+    top = min(_HEADROOM * max(p["value"] for p in ratios), max(p["clients"] for p in ratios))
     counts = [max(top, 1) ** (step / 20) for step in range(21)]
-    line = plot({"clients": count, "value": count} for count in counts)
-    return line.mark_line(color=MUTED, strokeDash=[4, 4], strokeWidth=1, aria=False).encode(
-        y="value:Q"
-    )
+    line = plot({"clients": count, "value": count} for count in counts).encode(y="value:Q")
+    dashed: alt.Chart = line.mark_line(color=MUTED, strokeDash=[4, 4], strokeWidth=1, aria=False)
+    return dashed

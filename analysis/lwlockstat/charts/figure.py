@@ -53,7 +53,7 @@ _CONFIG = {
         "tickColor": REST_COLOUR,
         "labelLimit": 300,
     },
-    "legend": {**_TEXT, "titleFontWeight": "normal", "labelLimit": 220},
+    "legend": {**_TEXT, "titleFontWeight": "normal", "labelLimit": 220, "symbolOpacity": 1},
     "title": {"anchor": "start", "color": INK, "fontSize": 13, "subtitleColor": MUTED},
     "text": {"color": INK, "fontSize": 12},
     "concat": {"spacing": 14},
@@ -92,7 +92,8 @@ def plot(rows: Iterable[Mapping[str, object]]) -> alt.Chart:
 
     Names from captures appear only as values, never as field names or in expressions.
     """
-    values = [dict(row) for row in rows]
+    # A tuple, because Altair copies lists deeply at each step of building a chart.
+    values = tuple(dict(row) for row in rows)
     chart = alt.Chart({"values": values})
     return chart.encode(description="tip:N") if values and "tip" in values[0] else chart
 

@@ -59,8 +59,12 @@ def require_libraries() -> None:
 def build_chart(name: str, material: Material) -> "Figure | None":
     """None when the material has no data for it."""
     require_libraries()
+    from altair.utils.schemapi import debug_mode
+
     module = import_module(f"{__package__}.{_ALL[name].module}")
-    figure: Figure | None = getattr(module, name)(material)
+    # Altair would check every part against its schema, which takes most of the time. Tests do it.
+    with debug_mode(False):
+        figure: Figure | None = getattr(module, name)(material)
     return figure
 
 

@@ -110,7 +110,6 @@ class _Axis:
         clock = "%b %d %H:%M" if span > _DAY_S else "%H:%M" if span > 600 else "%H:%M:%S"
         axis = alt.Axis(
             format=clock + (".%L" if span < 8 else ""),
-            formatType="utc",
             tickCount=7,
             labels=labelled,
             title=f"from {self.local:%Y-%m-%d %H:%M:%S %Z}" if labelled else None,

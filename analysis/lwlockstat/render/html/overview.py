@@ -66,6 +66,18 @@ def _commonest_wait(material: Material) -> Iterator[Tile]:
         yield Tile(str(row["event"]), f"in {row.number('percent'):.1f}% of the samples")
 
 
+def pooling_note(summary: Summary) -> list[str]:
+    pooled = [
+        key
+        for key in ("variant", "clients")
+        if key not in summary.options.splits
+        and len({run.labels.get(key) for run in summary.runs}) > 1
+    ]
+    if not pooled:
+        return []
+    return [f"Tables that name no run sum them all; --by {','.join(pooled)} keeps them apart."]
+
+
 def circumstances(summary: Summary) -> dict[str, str]:
     """What a reader needs to repeat the measurement, with every value that the runs had."""
     values: dict[str, dict[str, None]] = {}

@@ -10,7 +10,7 @@ from lwlockstat.charts.material import Material
 from lwlockstat.charts.registry import build_chart, charts_of, require_libraries
 from lwlockstat.render.cells import printable
 from lwlockstat.render.html.grid import Grid, lay_out
-from lwlockstat.render.html.overview import circumstances, tiles
+from lwlockstat.render.html.overview import circumstances, pooling_note, tiles
 from lwlockstat.summary import Summary
 from lwlockstat.tables.heading import describe
 from lwlockstat.tables.model import Table
@@ -60,7 +60,7 @@ def render_html_report(summary: Summary) -> str:
         section.warnings = [warning for warning in section.warnings if warning not in warnings]
     return _fill(
         title="LWLock report",
-        heading=describe(summary),
+        heading=describe(summary) + pooling_note(summary),
         tiles=tiles(material),
         findings=findings,
         warnings=warnings,

@@ -1,0 +1,106 @@
+"""`lwlockstat top`: watch a server's locks, or replay a capture."""
+
+import importlib.util
+import os
+import sys
+from typing import Annotated, Literal
+
+import typer
+
+from lwlockstat.errors import LwlockstatError, UsageError
+from lwlockstat_cli.messages import say
+from lwlockstat_cli.options import Container, DataDirectory, Force, Pids, Port, TargetChoice
+
+EXAMPLES = """
+sudo lwlockstat top
+sudo lwlockstat top --port 5433 --query-text -o seen.jsonl
+lwlockstat top run.jsonl                     # replay; m jumps to the worst interval
+"""
+
+
+def top(
+    files: Annotated[
+        list[str] | None, typer.Argument(metavar="[FILE]...", help="Captures to replay.")
+    ] = None,
+    data_directory: DataDirectory = None,
+    port: Port = None,
+    container: Container = None,
+    pids: Pids = None,
+    interval: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Between updates. Default: 1s.")
+    ] = None,
+    level: Annotated[
+        Literal["light", "full"] | None, typer.Option(help="As for record. Default: light.")
+    ] = None,
+    budget: Annotated[str | None, typer.Option(metavar="2%", help="As for record.")] = None,
+    collector: Annotated[
+        Literal["libbpf", "bcc", "bpftrace", "dtrace"] | None, typer.Option(help="As for record.")
+    ] = None,
+    allow_shared_binary: Annotated[
+        bool, typer.Option("--allow-shared-binary", help="As for record.")
+    ] = False,
+    dsn: Annotated[
+        str | None,
+        typer.Option("--dsn", metavar="DSN", help="For names. Default: the socket, as its owner."),
+    ] = None,
+    no_connect: Annotated[
+        bool, typer.Option("--no-connect", help="Use no SQL connection; relations show as IDs.")
+    ] = False,
+    query_text: Annotated[
+        bool, typer.Option("--query-text", help="Show queries from pg_stat_statements.")
+    ] = False,
+    output: Annotated[
+        str | None, typer.Option("-o", "--output", metavar="FILE", help="Also save a capture.")
+    ] = None,
+    force: Force = False,
+) -> None:
+    """Watch a server's locks, with their holders, instances and queries; or replay a capture.
+
+    Press ? for the keys. Quitting, or losing the terminal, removes every probe.
+    """
+    from lwlockstat_cli.recording import Plan, Schedule, SqlPlan, flags, open_output
+
+    choice = TargetChoice(data_directory, port, container, pids)
+    tracing = (interval, level, budget, collector, dsn, output)
+    switches = (choice.given, allow_shared_binary, no_connect, query_text, force)
+    if files and (any(switches) or any(option is not None for option in tracing)):
+        raise UsageError("a replay takes no options", "Give either FILE or a running server.")
+    if "-" in (files or ()) or output in ("-", ""):
+        raise UsageError("top needs stdin and stdout for the terminal", "Name a file.")
+    if no_connect and (dsn is not None or query_text):
+        raise UsageError("--dsn and --query-text need a connection", "Leave out --no-connect.")
+    plan = Plan(
+        Schedule(interval=flags.period_from("1s" if interval is None else interval, "--interval")),
+        flags.trace_from(level, budget, commands=False, stacks=False, flushes=False),
+        None if no_connect else SqlPlan(dsn, query_text=query_text),
+        collector,
+        allow_shared_binary,
+    )
+    _require_screen()
+    from lwlockstat_cli.top import run
+
+    if files:
+        run.replay(files)
+        return
+    if dsn is not None:
+        from lwlockstat_probes.sampling.endpoint import parse_dsn, require_driver
+
+        require_driver()
+        parse_dsn(dsn)
+    run.watch(choice.find(), plan, None if output is None else open_output(output, force=force))
+    if output is not None:
+        say(f"Saved the capture as {output}")
+
+
+def _require_screen() -> None:
+    if importlib.util.find_spec("textual") is None:
+        raise LwlockstatError(
+            "top needs Textual, which is not installed",
+            "Install it with: pip install 'lwlockstat[top]'",
+        )
+    streams = (sys.stdin, sys.stdout, sys.stderr)
+    if not all(each and each.isatty() for each in streams) or os.environ.get("TERM") == "dumb":
+        raise LwlockstatError(
+            "top needs a terminal",
+            "Over ssh, add -t. In a script, use `lwlockstat record` and `lwlockstat report`.",
+        )

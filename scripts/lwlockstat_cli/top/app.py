@@ -1,0 +1,252 @@
+"""The screen and its keys."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import ClassVar
+
+from rich.text import Text
+from textual.app import App, ComposeResult
+from textual.binding import Binding, BindingType
+from textual.widgets import DataTable, Static
+
+from lwlockstat.render.cells import printable
+from lwlockstat_cli.top import banner, detail
+from lwlockstat_cli.top.grid import Grid
+from lwlockstat_cli.top.help import HINTS, HelpScreen
+from lwlockstat_cli.top.player import Player
+from lwlockstat_cli.top.views import DEFAULT_SORT, DRILL_DOWNS, VIEWS, Choice, Fitted, table_for
+
+_TICK_S = 0.1
+# While a long capture loads, redrawing more often than this would only slow that down.
+_GROWTH_REDRAW_S = 1.0
+_SHORT_SCREEN, _TALL_SCREEN = 18, 32
+_DETAIL_LINES, _TALL_DETAIL_LINES = 6, 12
+
+_KEYS = {
+    "q,ctrl+c": "quit",
+    "question_mark,w,f1": "help",
+    **{str(number): f"view({view!r})" for number, view in enumerate(VIEWS, 1)},
+    "tab": "next_view(1)",
+    "shift+tab": "next_view(-1)",
+    "escape,backspace": "all_locks",
+    "s,greater_than_sign": "sort(1)",
+    "S,less_than_sign": "sort(-1)",
+    "r": "reverse",
+    "p": "phases",
+    "h": "measure",
+    "t": "sum",
+    "space": "pause",
+    "right": "step(1)",
+    "left": "step(-1)",
+    "right_square_bracket": "step(30)",
+    "left_square_bracket": "step(-30)",
+    "home": "first",
+    "end": "last",
+    "m": "worst",
+    "plus,equals_sign": "speed(1)",
+    "minus": "speed(-1)",
+    "n": "snapshot",
+}
+
+
+class TopApp(App[None]):
+    ENABLE_COMMAND_PALETTE = False
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding(keys, action, priority=True) for keys, action in _KEYS.items()
+    ]
+    CSS = """
+    #banner, #detail, #hints { text-wrap: nowrap; text-overflow: ellipsis; }
+    #banner { height: 3; }
+    #empty { height: 1fr; padding: 1 2; }
+    #detail { box-sizing: content-box; border-top: solid $panel; }
+    #message { max-height: 4; }
+    #hints { height: 1; background: $panel; }
+    """
+
+    def __init__(
+        self,
+        player: Player,
+        *,
+        on_tick: Callable[[], bool] = lambda: True,
+        take_snapshot: Callable[[], None] | None = None,
+    ) -> None:
+        """`on_tick` returns False to end the app. `take_snapshot` runs in a thread."""
+        super().__init__()
+        self.player = player
+        self.choice = Choice(view="Snapshot")
+        self._on_tick = on_tick
+        self._take_snapshot = take_snapshot
+        # Until a key is pressed, the opening snapshot gives way to the locks on its own.
+        self._opening = True
+        self._measure = 0
+        self._drawn: object = None
+        self._drawn_records = 0
+        self._drawn_at = 0.0
+        self._grid = Grid()
+        self._parts = {
+            name: Static(id=name, markup=False)
+            for name in ("banner", "empty", "detail", "message", "hints")
+        }
+
+    def compose(self) -> ComposeResult:
+        first, *others = self._parts.values()
+        yield from (first, self._grid, *others)
+
+    def on_mount(self) -> None:
+        self.set_interval(_TICK_S, self._tick)
+        self._tick()
+
+    def _tick(self) -> None:
+        if not self._on_tick():
+            self.exit()
+            return
+        player, tape, now = self.player, self.player.tape, time.monotonic()
+        with tape.lock:
+            player.tick(now)
+            if self._opening and player.frame is not None:
+                stuck = player.snapshot and (player.snapshot.deadlocks or player.frame.hung)
+                self._opening, self.choice.view = False, "Snapshot" if stuck else "Locks"
+            grown = tape.records != self._drawn_records and now > self._drawn_at + _GROWTH_REDRAW_S
+            if grown or self._drawn != self._state():
+                self._draw()
+
+    def _state(self) -> object:
+        player = self.player
+        return player.position, player.snapshot, player.overdue, player.tape.ended, self.size
+
+    def _draw(self, select: str | None = None) -> None:
+        player, width = self.player, self.size.width
+        with player.tape.lock:
+            table = table_for(self.choice, player)
+            lines = [
+                banner.title_line(player, width),
+                banner.load_line(player, width),
+                banner.tabs_line(self.choice, width),
+            ]
+            self._parts["banner"].update(Text("\n").join(lines))
+            self._grid.show(table, self.choice, width, select)
+            self._grid.display, self._parts["empty"].display = bool(table.rows), not table.rows
+            if table.rows and len(self.screen_stack) == 1:
+                self._grid.focus()
+            self._parts["empty"].update(Text(printable(table.empty)))
+            self._draw_detail()
+            shown = replace(table, columns=[each.column for each in self._grid.fitted])
+            self._parts["message"].update(banner.message_lines(player, shown, width))
+            self._parts["hints"].update(HINTS)
+            self._drawn, self._drawn_records = self._state(), player.tape.records
+            self._drawn_at = time.monotonic()
+
+    def _draw_detail(self) -> None:
+        row, part, (width, height) = self._grid.chosen, self._parts["detail"], self.size
+        part.display = self.choice.view == "Locks" and row is not None and height > _SHORT_SCREEN
+        if part.display and row is not None:
+            tall = height >= _TALL_SCREEN
+            part.styles.height = lines = _TALL_DETAIL_LINES if tall else _DETAIL_LINES
+            measure = detail.MEASURES[self._measure]
+            with self.player.tape.lock:
+                summary = self.player.summary
+                text = detail.describe_lock(summary, row, measure, width, lines, causes=tall)
+            part.update(Text("\n").join(text))
+
+    def on_data_table_row_highlighted(self) -> None:
+        self._draw_detail()
+
+    def on_data_table_row_selected(self) -> None:
+        if (row := self._grid.chosen) and row["lock"]:
+            self.choice.lock = str(row["lock"])
+            self.action_view(self.choice.view if self.choice.view in DRILL_DOWNS else "Holders")
+
+    def on_data_table_header_selected(self, event: DataTable.HeaderSelected) -> None:
+        if self._grid.fitted[event.column_index].column.name == self.choice.sort:
+            self.action_reverse()
+        else:
+            self._sort_by(self._grid.fitted[event.column_index])
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """The help screen has keys of its own."""
+        return len(self.screen_stack) == 1 or action == "quit"
+
+    def action_help(self) -> None:
+        with self.player.tape.lock:
+            table = table_for(self.choice, self.player)
+            warnings = banner.warnings_of(self.player, table)
+        self.push_screen(HelpScreen(warnings, table.notes))
+
+    def action_view(self, view: str, select: str | None = None) -> None:
+        self._opening = False
+        self.choice = replace(self.choice, view=view, sort=None)
+        self._grid.forget_cursor()
+        self._draw(select or (self.choice.lock if view == "Locks" else None))
+
+    def action_next_view(self, step: int) -> None:
+        views = list(VIEWS)
+        self.action_view(views[(views.index(self.choice.view) + step) % len(views)])
+
+    def action_all_locks(self) -> None:
+        lock, self.choice.lock = self.choice.lock, None
+        self.action_view("Locks", lock)
+
+    def action_sort(self, step: int) -> None:
+        order = [None, *self._grid.fitted]
+        names = [each and each.column.name for each in order]
+        at = names.index(self.choice.sort) if self.choice.sort in names else 0
+        self._sort_by(order[(at + step) % len(order)])
+
+    def _sort_by(self, each: Fitted | None) -> None:
+        self.choice.sort = each.column.name if each else None
+        self.choice.descending = each is None or each.column.numeric
+        self._draw()
+
+    def action_reverse(self) -> None:
+        self.choice.sort = self.choice.sort or DEFAULT_SORT.get(self.choice.view, "wait_ms")
+        self.choice.descending = not self.choice.descending
+        self._draw()
+
+    def action_phases(self) -> None:
+        self.choice.by_phase = not self.choice.by_phase
+        row = self._grid.chosen if self.choice.view == "Locks" else None
+        self.action_view("Locks", str(row["lock"]) if row else None)
+
+    def action_measure(self) -> None:
+        self._measure = (self._measure + 1) % len(detail.MEASURES)
+        self._draw_detail()
+
+    def action_sum(self) -> None:
+        self.player.summed = not self.player.summed
+        self._draw()
+
+    def action_pause(self) -> None:
+        self.player.paused = not self.player.paused
+        self._draw()
+
+    def action_step(self, intervals: int) -> None:
+        self._move(lambda: self.player.step(intervals))
+
+    def action_first(self) -> None:
+        self._move(lambda: self.player.seek(0))
+
+    def action_last(self) -> None:
+        self._move(lambda: self.player.seek(self.player.tape.length))
+        self.action_pause()
+
+    def action_worst(self) -> None:
+        self._move(lambda: self.player.seek(self.player.tape.worst()))
+
+    def _move(self, move: Callable[[], None]) -> None:
+        with self.player.tape.lock:
+            if self.player.tape.length:
+                move()
+                if self._opening:
+                    self._opening, self.choice.view = False, "Locks"
+            self._draw()
+
+    def action_speed(self, steps: int) -> None:
+        self.player.change_speed(steps)
+        self._draw()
+
+    def action_snapshot(self) -> None:
+        if self._take_snapshot is not None:
+            self.run_worker(self._take_snapshot, thread=True, exclusive=True)
+            self.player.paused = False
+        self.action_view("Snapshot")

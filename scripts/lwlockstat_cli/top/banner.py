@@ -1,0 +1,115 @@
+"""The lines around the table: the server and the moment, the load, the views, and messages."""
+
+from rich.text import Text
+
+from lwlockstat.render.cells import format_instant, legend, printable
+from lwlockstat.summary.warnings import plural
+from lwlockstat.tables.lock_notes import overhead_percent
+from lwlockstat.tables.model import NS_PER_S, Table
+from lwlockstat_cli.quantities import format_duration
+from lwlockstat_cli.top.detail import bar_rows
+from lwlockstat_cli.top.player import Player
+from lwlockstat_cli.top.views import DRILL_DOWNS, MAX_ROWS, VIEWS, Choice
+
+
+def _spread(left: Text, right: Text, width: int) -> Text:
+    left.truncate(max(width - right.cell_len - 1, 0), overflow="ellipsis", pad=True)
+    return Text.assemble(left, " ", right)
+
+
+def title_line(player: Player, width: int) -> Text:
+    header = player.frame.header if player.frame else player.tape.header
+    parts = []
+    if header and header.server and header.server.version:
+        port = f" :{header.server.port}" if header.server.port else ""
+        parts.append(f"PostgreSQL {header.server.version.partition(' ')[0]}{port}")
+    if header:
+        parts.append(header.method.level)
+    right = Text.assemble(_moment(player), " ", _state(player))
+    return _spread(Text(printable("  ".join(parts)), "bold"), right, width)
+
+
+def _moment(player: Player) -> str:
+    if player.frame is None:
+        return ""
+    totals = player.summary.overall().totals
+    length = format_duration(round(totals.seconds, 1) or totals.seconds)
+    if totals.end is None:
+        return length
+    day, _, clock = format_instant(totals.end).partition(" ")
+    return f"{'all ' * player.summed}{length} to {'' if player.live else f'{day} '}{clock}"
+
+
+def _state(player: Player) -> Text:
+    tape = player.tape
+    number = 0 if player.position is None else player.position + 1
+    place = f"{number}/{tape.length}{'' if player.live or tape.ended else '+'}"
+    if player.paused:
+        return Text(f" PAUSED {place} ", "bold black on yellow")
+    if tape.ended and player.at_end:
+        return Text(f" END {place} ", "bold reverse")
+    if player.overdue:
+        return Text(" NO NEW DATA ", "bold white on red")
+    if player.live:
+        return Text(" LIVE ", "bold black on green")
+    speed = "" if player.speed == 1 else f" {player.speed:g}/s"
+    return Text(f" REPLAY {place}{speed} ", "bold black on cyan")
+
+
+def load_line(player: Player, width: int) -> Text:
+    """Mean numbers of processes, and the waiters in the intervals up to this one."""
+    if player.position is None:
+        return Text()
+    totals, line = player.summary.overall().totals, Text()
+
+    def add(label: str, value: str, style: str = "bold") -> None:
+        line.append(f"{label} ", "dim").append(f"{value}  ", style)
+
+    if whole_ns := totals.seconds * NS_PER_S:
+        add("waiters", f"{totals.wait_ns / whole_ns:.2f}")
+        if totals.seen["time"] == totals.intervals:
+            add("CPU", f"{totals.time['cpu', None, None] / whole_ns:.2f}")
+            add("run queue", f"{totals.time['runqueue', None, None] / whole_ns:.2f}")
+    if (cost := overhead_percent(totals)) is not None:
+        add("cost", f"~{cost:.1f}%")
+    if totals.lost_events:
+        add("lost", f"{totals.lost_events:,}", "bold red")
+    tape = player.tape
+    shown = range(
+        max(tape.first, player.position + 1 - (width - line.cell_len - 1)), player.position + 1
+    )
+    [history] = bar_rows([tape[number].waiters for number in shown], 1)
+    return _spread(line, Text(history, "cyan"), width)
+
+
+def tabs_line(choice: Choice, width: int) -> Text:
+    line = Text()
+    for number, view in enumerate(VIEWS, 1):
+        line.append(f" {number} {view} ", "bold reverse" if view == choice.view else "dim")
+    if choice.lock and choice.view in DRILL_DOWNS:
+        # The lock matters more than the names of the last views.
+        return _spread(line, Text(printable(choice.lock)[: width // 2], "bold yellow"), width)
+    return line
+
+
+def warnings_of(player: Player, table: Table) -> list[str]:
+    return list(dict.fromkeys(player.tape.total.warnings() + table.warnings))
+
+
+def message_lines(player: Player, table: Table, width: int) -> Text:
+    """What the table's symbols mean, and the first warning. A snapshot's verdict comes whole."""
+    parts = []
+    warnings = warnings_of(player, table)
+    if table.name == "snapshot":
+        parts += [Text(printable(warning), "bold red") for warning in table.warnings]
+        parts += [Text(printable(note)) for note in table.notes]
+        warnings = [warning for warning in warnings if warning not in table.warnings]
+    if len(table.rows) > MAX_ROWS:
+        parts.append(Text(f"{len(table.rows) - MAX_ROWS:,} more rows.", "dim"))
+    parts.append(Text(legend(table), "dim"))
+    lines = [Text(" ").join(filter(None, parts))]
+    if warnings:
+        count = plural(len(warnings), "warning")
+        lines.append(Text(f"{count} (w): {printable(warnings[0])}", "yellow"))
+        lines[-1].truncate(width, overflow="ellipsis")
+    return Text("\n").join(filter(None, lines))

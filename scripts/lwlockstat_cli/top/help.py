@@ -1,0 +1,62 @@
+"""The keys, and the screen that explains them after any warnings."""
+
+from typing import ClassVar
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import BindingType
+from textual.containers import VerticalScroll
+from textual.screen import Screen
+from textual.widgets import Static
+
+from lwlockstat.render.cells import printable
+
+_HINTS = {
+    "enter": "causes",
+    "s": "sort",
+    "p": "phases",
+    "t": "total",
+    "space": "pause",
+    "← →": "step",
+    "?": "help",
+    "q": "quit",
+}
+HINTS = Text.assemble(*(part for k, v in _HINTS.items() for part in ((f" {k} ", "bold"), f"{v} ")))
+
+_KEYS = {
+    "1-6, tab": "Choose a view",
+    "↑ ↓, enter": "Choose a lock, and see its holders, instances and queries",
+    "esc": "Back to all locks",
+    "s S, r": "Sort by the next or the previous column; reverse",
+    "p": "Split the locks by mode and phase",
+    "h": "Histogram of wait, hold, acquire or release times",
+    "t": "The total of everything, or one interval",
+    "space": "Pause. Tracing goes on",
+    "← →, [ ]": "Step by one interval, or by thirty",
+    "home, end, m": "The first interval, the last, the one with most waiters",
+    "+ -": "Replay faster or slower",
+    "n": "Take a new snapshot",
+    "q": "Detach and quit",
+}
+_COLUMNS = {
+    "waiters": "The mean number of processes waiting, from the waits that ended",
+    "now, oldest": "Waits still in progress at the end of the interval",
+    "cost": "CPU time of the probes and of this program, over the server's",
+}
+
+
+class HelpScreen(Screen[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [("escape,question_mark,w,enter,f1", "dismiss")]
+
+    def __init__(self, warnings: list[str], notes: list[str]) -> None:
+        super().__init__()
+        lines = [Text("Esc closes this.\n", "dim")]
+        lines += [Text(f"Warning: {printable(warning)}", "yellow") for warning in warnings]
+        for entries in (_KEYS, _COLUMNS):
+            lines += [Text()] * (len(lines) > 1)
+            lines += [Text.assemble((f"{k:<14}", "bold"), text) for k, text in entries.items()]
+        lines += [Text(), *(Text(printable(note)) for note in notes)]
+        self._text = Text("\n").join(lines)
+
+    def compose(self) -> ComposeResult:
+        yield VerticalScroll(Static(self._text))

@@ -1,0 +1,75 @@
+"""The place on the tape that is on the screen."""
+
+import math
+
+from lwlockstat.capture.snapshot import Snapshot
+from lwlockstat.summary import Summary
+from lwlockstat_cli.top.tape import Frame, Tape
+
+_GRACE_S = 1.0
+_SPEEDS = (0.25, 0.5, 1, 2, 4, 8)
+
+
+class Player:
+    """Live, it follows the end of the tape. In a replay it shows `speed` intervals a second."""
+
+    def __init__(self, tape: Tape, *, live: bool) -> None:
+        self.tape = tape
+        self.live = live
+        self.paused = False
+        self.speed: float = 1
+        # Shows the sum of everything instead of one interval.
+        self.summed = False
+        # None until the first interval, while there is only the opening snapshot.
+        self.position: int | None = None
+        # Live, but the next interval is late: the server is down, or the probes are off.
+        self.overdue = False
+        self.frame: Frame | None = None
+        self._summary: Summary | None = None
+        self._moved_at: float | None = None
+
+    @property
+    def at_end(self) -> bool:
+        return self.position == self.tape.length - 1
+
+    @property
+    def summary(self) -> Summary:
+        return self.tape.total if self.summed or self._summary is None else self._summary
+
+    @property
+    def snapshot(self) -> Snapshot | None:
+        return self.tape.snapshot if self.frame is None or self.at_end else self.frame.snapshot
+
+    def tick(self, now: float) -> None:
+        if self.paused or self._moved_at is None:
+            self._moved_at = now
+        if self.paused:
+            return
+        if self.live:
+            if not self.at_end:
+                self._moved_at = now
+            self._go(self.tape.length - 1)
+            period = self.frame.seconds if self.frame else math.inf
+            self.overdue = now - self._moved_at > 2 * period + _GRACE_S
+        elif self.position is None and self.tape.snapshot is None:
+            self._go(0)
+        elif now - self._moved_at >= 1 / self.speed:
+            self._moved_at = now
+            self._go(0 if self.position is None else self.position + 1)
+
+    def seek(self, position: int) -> None:
+        self.paused, self.summed = True, False
+        self._go(position)
+
+    def step(self, intervals: int) -> None:
+        self.seek((-1 if self.position is None else self.position) + intervals)
+
+    def change_speed(self, steps: int) -> None:
+        self.speed = _SPEEDS[max(0, min(_SPEEDS.index(self.speed) + steps, len(_SPEEDS) - 1))]
+
+    def _go(self, position: int) -> None:
+        position = max(self.tape.first, min(position, self.tape.length - 1))
+        if self.tape.length and position != self.position:
+            # Kept here, because a long pause outlasts the tape.
+            self.position, self.frame = position, self.tape[position]
+            self._summary = self.tape.summary_of(position)
