@@ -4,7 +4,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from lwlockstat.capture.records import Record
-from lwlockstat.readers import native, pgbench, pgbench_log, psql_watch, saved_tables, study_2008
+from lwlockstat.readers import (
+    native,
+    pgbench,
+    pgbench_log,
+    psql_watch,
+    saved_tables,
+    script_output,
+    study_2008,
+)
 from lwlockstat.readers.input_file import InputFile
 
 
@@ -24,6 +32,7 @@ PGBENCH_LOG = Format("a pgbench log", pgbench_log.recognises, pgbench_log.read)
 
 FORMATS = (
     CAPTURE,
+    Format("a bpftrace or DTrace script's output", script_output.recognises, script_output.read),
     Format("pgbench's output", pgbench.recognises, pgbench.read),
     PGBENCH_LOG,
     Format("the 2008 script's output", study_2008.recognises, study_2008.read),

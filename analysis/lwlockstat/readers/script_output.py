@@ -1,0 +1,118 @@
+"""What the stand-alone bpftrace and DTrace scripts printed, banners and warnings included."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from lwlockstat.capture.header import FORMAT_VERSION, Header, Method
+from lwlockstat.capture.records import Notice, Record
+from lwlockstat.errors import LwlockstatError
+from lwlockstat.readers.cells import CellError
+from lwlockstat.readers.input_file import InputFile, quoted
+from lwlockstat.readers.script_lines import Run, is_script_line
+from lwlockstat.readers.script_totals import Totals, settled, to_interval, tranche_of
+
+# bpftrace 0.27 can print pages of compiler warnings first.
+_SEARCHED_BYTES = 1 << 20
+
+
+def not_measured(scripts: tuple[str, ...]) -> list[str]:
+    """Method.missing for these scripts, whoever runs them."""
+    totals = Totals(scripts)
+    missing = [
+        "The scripts take no percentiles or maxima, CPU time, group commits, blame, instances "
+        "or queries."
+    ]
+    if totals.has("locks"):
+        missing.append("Times include the probes' own cost, which is most of a short hold.")
+    elif totals.has("waits") or totals.has("stacks"):
+        missing.append("Only waits are measured: no holds, and not the phase of a wait.")
+    if not any("patched" in script for script in scripts):
+        missing.append("Queue lengths need the patched server.")
+    return missing
+
+
+def recognises(file: InputFile) -> bool:
+    start = file.start(_SEARCHED_BYTES)
+    if start.lstrip().startswith(b"{"):
+        return False
+    lines = (line for line in start.splitlines() if b"lwlockstat" in line or b"Totals" in line)
+    return any(is_script_line(line.decode(errors="replace").lstrip("\ufeff")) for line in lines)
+
+
+def _records(file: InputFile, run: Run, cycle: int) -> Iterator[Record]:
+    if (totals := run.totals) is None:
+        yield Notice(None, f"{file.name}: run {cycle} ends before its totals do, and is left out")
+        return
+    notices = []
+    if run.kind == "so far":
+        notices.append(f"has no final totals, so those after {totals.ms} ms are used")
+    for subject, values in totals.counters.items():
+        whole = settled(values, totals.has("locks"))
+        if whole != +values and run.kind != "so far" and not run.losses.total():
+            raise LwlockstatError(
+                f"{file.name}: in run {cycle}, counts and times disagree for "
+                + quoted(subject if isinstance(subject, str) else ", ".join(map(str, subject))),
+                "A line is missing or was changed. Keep all of the script's output.",
+            )
+        totals.counters[subject] = whole
+    if not totals.waiting and not totals.counters.keys() - {"cut_by_start", "untracked_processes"}:
+        notices.append("counted nothing; check its PID, which must be as the host sees it")
+
+    names = totals.names()
+
+    def name_of(name: str, number: int) -> tuple[str, int | None]:
+        tranche = tranche_of(number)
+        unknown = f"name at {number:#x}" if tranche is None else f"tranche {tranche}"
+        return name or names.get(number, unknown), tranche
+
+    cut = max(0, totals.holds_open()) + len(totals.waiting)
+    interval = to_interval(totals, name_of, run.losses + Counter(cut_by_end=cut))
+    interval.cycle = cycle
+    yield interval
+    for notice in notices:
+        yield Notice(None, f"{file.name}: run {cycle} {notice}")
+
+
+def _runs(file: InputFile) -> Iterator[Run]:
+    run = None
+    for number, line in file.lines():
+        try:
+            if following := Run.starting_at(line):
+                if run:
+                    yield run
+                run = following
+            elif run:
+                run.feed(line)
+            elif is_script_line(line):
+                raise CellError(
+                    "comes before any `Tracing PID` line", "Keep all of the script's output."
+                )
+        except CellError as error:
+            # A last line without its end was cut, and so is the report that it belongs to.
+            if not (file.unterminated and run and run.reading):
+                raise file.error(number, f"{quoted(line)} {error.problem}", error.hint) from None
+    if run:
+        yield run
+
+
+def read(file: InputFile) -> Iterator[Record]:
+    """Runs that were appended to one file are its cycles."""
+    described, whole = None, False
+    for cycle, run in enumerate(_runs(file), 1):
+        if described != (run.pid, run.scripts):
+            described, jobs = (run.pid, run.scripts), Totals(run.scripts)
+            method = Method(
+                "full" if jobs.has("locks") else "light",
+                "bpftrace" if run.scripts[0].endswith(".bt") else "dtrace",
+                commands=jobs.has("commands"),
+                stacks=jobs.has("stacks"),
+                missing=not_measured(run.scripts),
+            )
+            yield Header(FORMAT_VERSION, method)
+        whole |= run.totals is not None
+        yield from _records(file, run, cycle)
+    if not whole:
+        raise LwlockstatError(
+            f"{file.name} ends before the script's totals do",
+            "Let the script finish, or end it with Ctrl-C, and keep all of its output.",
+        )

@@ -1,0 +1,167 @@
+"""The totals that a stand-alone script prints, as an Interval."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, get_args
+
+from lwlockstat.capture.base import NO_PHASE, Mode
+from lwlockstat.capture.causes import Causes, StackRow
+from lwlockstat.capture.interval import (
+    ClientTotals,
+    CommandRow,
+    Interval,
+    LockRow,
+    Spread,
+    Step,
+    Timing,
+    Waiting,
+)
+
+MEASURES = ("hold", "acquire", "wait", "release")
+STEPS: tuple[Step, ...] = get_args(Step)
+_LARGEST_TRANCHE = 0xFFFF
+
+
+class LockKey(NamedTuple):
+    # Blank where the probe could not read it.
+    name: str
+    # The tranche ID, or the name's address where the probes do not give an ID.
+    number: int
+    mode: Mode
+    phase: str
+
+
+# What a line is about: a lock, a phase, a health counter, or "" for the whole cluster.
+Subject = LockKey | str
+# By map. A histogram has a value in its key; other maps have 0 there.
+Values = Counter[tuple[str, int]]
+# Gives the name and the tranche ID for a key's name and number.
+Namer = Callable[[str, int], tuple[str, int | None]]
+
+
+def tranche_of(number: int) -> int | None:
+    return number if number <= _LARGEST_TRANCHE else None
+
+
+@dataclass
+class Totals:
+    """One report: everything since the scripts started."""
+
+    # Such as `locks.bt` or `waits-patched.d`.
+    scripts: tuple[str, ...]
+    ms: int = 0
+    counters: defaultdict[Subject, Values] = field(default_factory=lambda: defaultdict(Counter))
+    # The lock that each waiting PID awaits, and since when, in ns after the start.
+    waiting: dict[int, tuple[LockKey, int]] = field(default_factory=dict)
+    # By the lock's name and number, and the frames from the outermost in.
+    stacks: Counter[tuple[str, int, tuple[str, ...]]] = field(default_factory=Counter)
+
+    def has(self, job: str) -> bool:
+        return any(script.startswith(job) for script in self.scripts)
+
+    def names(self) -> dict[int, str]:
+        keys = [*self.counters, *(key for key, _ in self.waiting.values())]
+        return {key.number: key.name for key in keys if isinstance(key, LockKey) and key.name}
+
+    def holds_open(self) -> int:
+        """Locks taken and not yet seen released."""
+        return sum(
+            values["acquire_count", 0] - values["failed_count", 0] - values["hold_count", 0]
+            for values in self.counters.values()
+        )
+
+
+def settled(values: Values, has_calls: bool) -> Values:
+    """The values less any part of an event that a probe was still booking as they were read."""
+    whole = +values
+    for name in (*MEASURES, *STEPS, "client_wait"):
+        count, time = (f"{name}_count", 0), (f"{name}_ns", 0)
+        if name == "wait" and has_calls:
+            whole[time] = min(whole[time], whole["acquire_ns", 0])
+        if not (whole[count] and whole[time]):
+            del whole[count], whole[time]
+    whole["failed_count", 0] = min(whole["failed_count", 0], whole["acquire_count", 0])
+    return +whole
+
+
+def _timing(values: Values, name: str) -> Timing:
+    return Timing(values[f"{name}_count", 0], values[f"{name}_ns", 0])
+
+
+def _histogram(values: Values, name: str) -> dict[int, int]:
+    return {value: count for (each, value), count in values.items() if each == name and count}
+
+
+def _lock_row(totals: Totals, key: LockKey, values: Values) -> LockRow:
+    row = LockRow(key.name, tranche_of(key.number), key.mode, key.phase)
+    row.wait = _timing(values, "wait")
+    if totals.has("locks"):
+        row.hold, row.acquire = _timing(values, "hold"), _timing(values, "acquire")
+        row.release, row.failed = _timing(values, "release"), values["failed_count", 0]
+    if lengths := _histogram(values, "queue_length"):
+        total = sum(length * count for length, count in lengths.items())
+        row.queue = Spread(sum(lengths.values()), total, max(lengths))
+    # Every call that slept had a first sleep.
+    if (numbers := _histogram(values, "sleep_number")).get(1):
+        row.retries = Spread(numbers[1], sum(numbers.values()), max(numbers))
+    return row
+
+
+def _gauges(waits: Iterable[tuple[LockKey, int]], elapsed_ns: int) -> list[Waiting]:
+    starts = defaultdict(list)
+    for key, since in waits:
+        starts[key].append(since)
+    return [
+        Waiting(
+            key.name,
+            tranche_of(key.number),
+            key.mode,
+            key.phase,
+            len(each),
+            max(0, elapsed_ns - min(each)),
+        )
+        for key, each in starts.items()
+    ]
+
+
+def _stack_rows(totals: Totals, name_of: Namer, locks: list[LockRow]) -> list[StackRow]:
+    stacks: Counter[tuple[str, tuple[str, ...]]] = Counter()
+    rest: Counter[str] = Counter()
+    for row in locks:
+        rest[row.lock] += row.wait.total_ns if row.wait else 0
+    for (name, number, frames), time in totals.stacks.items():
+        lock = name_of(name, number)[0]
+        stacks[lock, frames] += time
+        rest[lock] -= time
+    # Waits whose stacks found no room in the map.
+    stacks.update({(lock, ("(other stacks)",)): time for lock, time in rest.items() if time > 0})
+    return [StackRow(lock, "waiter", frames, time) for (lock, frames), time in stacks.items()]
+
+
+def to_interval(totals: Totals, name_of: Namer, health: Mapping[str, int]) -> Interval:
+    def named(key: LockKey) -> LockKey:
+        name, tranche = name_of(key.name, key.number)
+        return key._replace(name=name, number=_LARGEST_TRANCHE + 1 if tranche is None else tranche)
+
+    interval = Interval(None, totals.ms / 1000)
+    by_lock: defaultdict[LockKey, Values] = defaultdict(Counter)
+    commands, counters = [], Counter(health)
+    for subject, values in totals.counters.items():
+        if isinstance(subject, LockKey):
+            by_lock[named(subject)].update(values)
+        elif ("health", 0) in values:
+            counters[subject] += values["health", 0]
+        else:
+            timings = ((step, _timing(values, step)) for step in STEPS)
+            commands += [CommandRow(step, subject or NO_PHASE, t) for step, t in timings if t.count]
+    interval.locks = [_lock_row(totals, key, values) for key, values in by_lock.items() if +values]
+    waits = ((named(key), since) for key, since in totals.waiting.values())
+    interval.waiting = _gauges(waits, totals.ms * 1_000_000)
+    interval.health = dict(+counters)
+    if totals.has("commands"):
+        waited = _timing(totals.counters.get("", Counter()), "client_wait")
+        interval.commands, interval.clients = commands, ClientTotals(waited.count, waited.total_ns)
+    if totals.has("stacks"):
+        interval.causes = Causes(stacks=_stack_rows(totals, name_of, interval.locks))
+    return interval

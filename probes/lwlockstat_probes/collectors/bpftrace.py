@@ -1,0 +1,111 @@
+"""The collector that runs the scripts in bpftrace/."""
+
+import os
+import re
+from pathlib import Path
+
+from lwlockstat.errors import LwlockstatError
+from lwlockstat.readers.script_lines import MAP_KEYS
+from lwlockstat_probes.collectors.base import TraceOptions
+from lwlockstat_probes.collectors.script_collector import USE_LIBBPF, ScriptCollector
+from lwlockstat_probes.collectors.script_files import script_directory
+from lwlockstat_probes.server import procfs
+from lwlockstat_probes.server.discover import cluster_processes, clusters_sharing_binary
+from lwlockstat_probes.server.server import Server
+
+_IN_CLUSTER = "(pid == $1 || curtask->real_parent->tgid == $1)"
+_MOST_CHOSEN = 64
+_UNTIL_FREE = 2
+
+
+def return_probes_can_kill(release: str, machine: str) -> bool:
+    """Whether a uretprobe's own system call is subject to the probed process's seccomp filter.
+
+    Linux 6.11 added that call on x86-64, and commit cf6cb56ef244 exempted it. No test can ask the
+    kernel without risking a process, so this goes by the version.
+    """
+    found = re.match(r"(\d+)\.(\d+)(?:\.(\d+))?", release)
+    if machine != "x86_64" or not found:
+        return False
+    version = tuple(int(part or 0) for part in found.groups())
+    return (6, 11, 0) <= version < (6, 12, 14) or (6, 13, 0) <= version < (6, 13, 3)
+
+
+class BpftraceCollector(ScriptCollector):
+    name, suffix = "bpftrace", ".bt"
+
+    def __init__(self, server: Server, options: TraceOptions) -> None:
+        super().__init__(server, options)
+        directory, target = script_directory(self.name), server.target
+        self._texts = [self._fitted((directory / each).read_text()) for each in self.scripts]
+        if os.geteuid() != 0:
+            raise LwlockstatError("bpftrace runs only as root", "Use sudo, or --collector libbpf.")
+        if not Path("/sys/kernel/btf/vmlinux").exists() and not _has_kernel_headers():
+            raise LwlockstatError(
+                "bpftrace needs BTF or the kernel's headers, and this host has neither",
+                f"Install the package linux-headers-{os.uname().release}.",
+            )
+        if len(target.pids or ()) > _MOST_CHOSEN:
+            raise LwlockstatError(
+                f"--collector bpftrace takes at most {_MOST_CHOSEN} chosen backends", USE_LIBBPF
+            )
+        self._check_server()
+
+    def _check_server(self) -> None:
+        target = self.server.target
+        if len(cluster_processes(target)) >= MAP_KEYS:
+            raise LwlockstatError(f"bpftrace's maps hold only {MAP_KEYS} processes", USE_LIBBPF)
+        sharing = clusters_sharing_binary(target)
+        if target.pids is not None and self.options.level == "full" and sharing:
+            raise LwlockstatError(
+                "another cluster runs the same binary, and bpftrace would slow it down even "
+                f"with chosen backends: {sharing[0]}",
+                USE_LIBBPF,
+            )
+        # The probes trap in those other clusters too.
+        if any("\nuretprobe:" in text for text in self._texts):
+            host = os.uname()
+            at_risk = return_probes_can_kill(host.release, host.machine)
+            for cluster in [target, *sharing] if at_risk else []:
+                if procfs.status_field(cluster.postmaster_pid, "Seccomp") not in ([], ["0"]):
+                    raise LwlockstatError(
+                        f"on Linux {host.release}, bpftrace's return probes would crash the "
+                        f"server with {cluster}, which runs under seccomp",
+                        "Use --collector libbpf, or --level light without --commands.",
+                    )
+
+    def _fitted(self, text: str) -> str:
+        """The script with the tests that need addresses, which it cannot look up itself."""
+        server, definitions = self.server, {}
+        address, client = server.layout.backend_type, server.client_backend_type
+        if address is not None and client is not None:
+            definitions["IS_CLIENT"] = f"(*uptr((int32 *){address:#x}) == {client})"
+        if function := server.image.symbols.get("LWLockWaitForVar"):
+            register = "ip" if server.image.machine == "x86_64" else "pc"
+            offset = f'(uint64)(reg("{register}") - {function.address + server.load_bias:#x})'
+            # The probes there give mode 0.
+            definitions["WAIT_MODE"] = (
+                f"(arg1 + {_UNTIL_FREE} * (int64)({offset} < {function.size}))"
+            )
+        for name, value in definitions.items():
+            text = re.sub(f"(?m)^#define {name} .*", f"#define {name} {value}", text)
+        if pids := server.target.pids:
+            text = text.replace(_IN_CLUSTER, f"({' || '.join(f'pid == {pid}' for pid in pids)})")
+        return text.partition("\n")[2]
+
+    def commands(self) -> list[list[str]]:
+        self._check_server()
+        arguments = [str(self.server.target.postmaster_pid), "0", str(self.period_ms)]
+        options = ["--no-warnings", "-B", "line"]
+        return [[self.name, *options, "-e", text, *arguments] for text in self._texts]
+
+    def limits(self) -> list[str]:
+        if self.server.target.pids is None:
+            return []
+        return ["With bpftrace, the backends that were not chosen pass through the probes too."]
+
+
+def _has_kernel_headers() -> bool:
+    modules = Path("/lib/modules", os.uname().release)
+    places = (modules / "build", modules / "source", Path("/sys/kernel/kheaders.tar.xz"))
+    return "BPFTRACE_KERNEL_SOURCE" in os.environ or any(place.exists() for place in places)

@@ -1,0 +1,208 @@
+"""What the collectors that run the stand-alone scripts have in common."""
+
+import shutil
+import time
+from abc import ABC, abstractmethod
+from collections import Counter
+from functools import cached_property
+from pathlib import Path
+
+from lwlockstat.capture.base import UNKNOWN_PHASE
+from lwlockstat.capture.header import Method
+from lwlockstat.capture.interval import Interval, Waiting
+from lwlockstat.errors import LwlockstatError, UsageError
+from lwlockstat.readers.script_output import not_measured
+from lwlockstat.readers.script_totals import Totals, to_interval, tranche_of
+from lwlockstat_probes import clock
+from lwlockstat_probes.collectors.base import TraceOptions
+from lwlockstat_probes.collectors.script_ledger import Ledger
+from lwlockstat_probes.collectors.script_process import Report, ScriptProcess
+from lwlockstat_probes.server import procfs
+from lwlockstat_probes.server.discover import cluster_processes
+from lwlockstat_probes.server.server import Server
+
+USE_LIBBPF = "Use --collector libbpf."
+
+_KERNEL_SETS_SEMAPHORES = Path("/sys/bus/event_source/devices/uprobe/format/ref_ctr_offset")
+_INITIAL_PID_NAMESPACE = 0xEFFFFFFC
+_LWLOCK_CLASS = 1
+_NAME_BYTES = 64
+_TRANCHES_SEARCHED = 256
+_ATTACH_S, _REPORT_S = 600.0, 120.0
+
+
+class ScriptCollector(ABC):
+    """The scripts print their totals at every multiple of `period_ms`; a drain awaits the next."""
+
+    # The collector, its program and its Debian package all have this name.
+    name: str
+    suffix: str
+
+    def __init__(self, server: Server, options: TraceOptions) -> None:
+        self.server, self.options = server, options
+        self.period_ms = round(min(max(options.interval_s * 50, 100), 500))
+        self._check_options()
+        self._check_host()
+        probes = {probe.name for probe in server.image.usdt_probes}
+        if "lwlock__wait__start" not in probes:
+            raise LwlockstatError(
+                f"the {self.name} scripts need a server built with --enable-dtrace, "
+                "and this one has no USDT probes",
+                "Use --collector libbpf, which needs none.",
+            )
+        jobs = ["locks" if options.level == "full" else "waits"]
+        if options.level == "full" or options.commands:
+            jobs.append("commands")
+        variant = "-patched" if "lwlock__acquire__enter" in probes else ""
+        self.scripts = tuple(f"{job}{variant}{self.suffix}" for job in jobs)
+        self._children: list[ScriptProcess] = []
+        self._ledgers: list[Ledger] = []
+        self._attached_ns = self._drained_ns = 0
+        # Processes that were asleep on a lock at the attach: their wait event and sleep mark.
+        self._early: dict[int, tuple[int, tuple[str, ...] | None]] = {}
+
+    @abstractmethod
+    def commands(self) -> list[list[str]]:
+        """The command line of each child, for the processes that the server has now."""
+
+    @abstractmethod
+    def limits(self) -> list[str]:
+        """This tracer's own sentences for Method.missing."""
+
+    def _check_options(self) -> None:
+        if self.options.budget is not None:
+            raise UsageError(f"--collector {self.name} cannot keep to a --budget", USE_LIBBPF)
+        if self.options.stacks:
+            raise UsageError(
+                f"--collector {self.name} does not record --stacks",
+                f"Use --collector libbpf, or run `lwlockstat script stacks{self.suffix}` by hand.",
+            )
+
+    def _check_host(self) -> None:
+        if shutil.which(self.name) is None:
+            raise LwlockstatError(
+                f"the program {self.name} is not on the PATH",
+                f"Install the package {self.name}, or use --collector libbpf.",
+            )
+        # Without it, bpftrace 0.17 writes the semaphores itself, and a kill leaves them set.
+        if not _KERNEL_SETS_SEMAPHORES.exists():
+            raise LwlockstatError(
+                "this kernel cannot set USDT semaphores (it has no ref_ctr_offset)", USE_LIBBPF
+            )
+        if Path("/proc/self/ns/pid").stat().st_ino != _INITIAL_PID_NAMESPACE:
+            raise LwlockstatError(
+                f"the {self.name} scripts cannot tell processes apart inside a PID namespace",
+                "Run lwlockstat on the host, or use --collector libbpf.",
+            )
+
+    @cached_property
+    def method(self) -> Method:
+        pids = self.server.target.pids
+        missing = [*not_measured(self.scripts), *self.limits()]
+        if self.options.flushes:
+            missing.append("The scripts do not count WAL flush requests.")
+        return Method(
+            self.options.level,
+            self.name,
+            None if pids is None else list(pids),
+            commands=len(self.scripts) > 1,
+            missing=missing,
+        )
+
+    def attach(self) -> None:
+        try:
+            for command in self.commands():
+                self._children.append(ScriptProcess(self.name, command))
+            for child in self._children:
+                child.report_after(0, _ATTACH_S)
+            # The children started at different times; counting starts from a report of each.
+            baselines = self._next_reports()
+        except BaseException:
+            self.close()
+            raise
+        self._ledgers = [Ledger(report) for report in baselines]
+        self._attached_ns = self._drained_ns = max(report.arrived_ns for report in baselines)
+        events = {p: self.server.wait_event_info(p) for p in cluster_processes(self.server.target)}
+        self._early = {
+            pid: (event, procfs.sleep_mark(pid))
+            for pid, event in events.items()
+            if event >> 24 == _LWLOCK_CLASS
+        }
+
+    def poll(self) -> float:
+        for child in self._children:
+            child.check()
+        return 1.0
+
+    def drain(self) -> Interval:
+        return self._take(self._next_reports())
+
+    def detach(self) -> Interval:
+        # A tracer takes its probes out one by one, so its own last totals would be ragged.
+        try:
+            reports = self._next_reports()
+            interval = self._take(reports)
+            cut = sum(gauge.waiters for gauge in interval.waiting)
+            cut += sum(max(0, report.totals.holds_open()) for report in reports)
+            if cut:
+                interval.health["cut_by_end"] = cut
+            return interval
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        children, self._children, self._ledgers = self._children, [], []
+        for child in children:
+            child.kill()
+        for child in children:
+            child.wait()
+
+    def _next_reports(self) -> list[Report]:
+        # Less 2 ms, because a report's time is the sum of two that were rounded down.
+        due_ms = (time.monotonic_ns() // 1_000_000 // self.period_ms + 1) * self.period_ms - 2
+        return [child.report_after(due_ms, _REPORT_S) for child in self._children]
+
+    def _take(self, reports: list[Report]) -> Interval:
+        news, losses = Totals(self.scripts), Counter[str]()
+        for ledger, report in zip(self._ledgers, reports, strict=True):
+            ledger.add_news(report, news, losses)
+        if self.server.target.pids is not None:
+            for values in news.counters.values():
+                for key in [key for key in values if key[0] == "queue_length"]:
+                    del values[key]
+        seen = {n: name for report in reports for n, name in report.totals.names().items()}
+        interval = to_interval(news, lambda name, n: self._name(name or seen.get(n), n), losses)
+        start, self._drained_ns = self._drained_ns, max(report.arrived_ns for report in reports)
+        interval.start, interval.seconds = clock.to_instant(start), (self._drained_ns - start) / 1e9
+        interval.waiting += self._early_gauges(news)
+        return interval
+
+    def _early_gauges(self, news: Totals) -> list[Waiting]:
+        """No probe saw these waits start."""
+        self._early = {
+            pid: (event, mark)
+            for pid, (event, mark) in self._early.items()
+            if pid not in news.waiting
+            and (self.server.wait_event_info(pid), procfs.sleep_mark(pid)) == (event, mark)
+        }
+        age_ns = self._drained_ns - self._attached_ns
+        waiters = Counter(event & 0xFFFF for event, _ in self._early.values())
+        return [
+            Waiting(self.server.lock_name(each), each, None, UNKNOWN_PHASE, count, age_ns, True)
+            for each, count in waiters.items()
+        ]
+
+    def _name(self, name: str | None, number: int) -> tuple[str, int | None]:
+        """Fills in from the server what the probes could not give."""
+        if (tranche := tranche_of(number)) is not None:
+            return name or self.server.lock_name(tranche), tranche
+        if not name:
+            text = self.server.read(self.server.target.postmaster_pid, number, _NAME_BYTES) or b""
+            name = text.split(b"\0")[0].decode(errors="replace")
+            name = name if name and name.isprintable() else f"name at {number:#x}"
+        return name, self._tranches.get(name)
+
+    @cached_property
+    def _tranches(self) -> dict[str, int]:
+        names = [self.server.lock_name(tranche) for tranche in range(_TRANCHES_SEARCHED)]
+        return {name: tranche for tranche, name in enumerate(names) if names.count(name) == 1}

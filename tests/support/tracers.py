@@ -1,0 +1,51 @@
+"""The tracers of the sid root, as programs on the PATH."""
+
+import os
+import shlex
+import shutil
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from tests.support.servers import built
+
+SID_TRACERS = {"bpftrace-0.27": "usr/bin/bpftrace", "dtrace": "usr/sbin/dtrace"}
+
+# Every step ends in exec, so the tracer keeps its parent's death signal. DTrace opens the server's
+# binary by its path, which is under the temporary directory.
+_ENTER = """set -e
+root=$1 shared=$2
+shift 2
+mount -t proc proc "$root/proc"
+mount --rbind /sys "$root/sys"
+mount --rbind /dev "$root/dev"
+mount -t tmpfs none "$root/sys/kernel/debug"
+mount --mkdir -t tracefs none "$root/sys/kernel/debug/tracing"
+mount --mkdir --bind "$shared" "$root$shared"
+exec chroot "$root" "$@"
+"""
+# These need kernel types that new kernels no longer have, and no script uses them.
+_BROKEN_LIBRARIES = ("io.d", "ip.d", "net.d", "tcp.d", "udp.d", "pcap.d", "lockstat.d")
+
+
+@cache
+def _wrapper(tracer: str) -> tempfile.TemporaryDirectory:
+    root, program = built("roots/sid"), Path("/", SID_TRACERS[tracer])
+    directory = tempfile.TemporaryDirectory(prefix="lwlockstat-tracer-")
+    command = ["unshare", "--mount", "sh", "-c", _ENTER, "sh", root, tempfile.gettempdir(), program]
+    if tracer == "dtrace":
+        libraries = Path(directory.name, "lib")
+        ignore = shutil.ignore_patterns(*_BROKEN_LIBRARIES)
+        shutil.copytree(next(root.glob("usr/lib/*/dtrace")), libraries, ignore=ignore)
+        command += ["-x", f"syslibdir={libraries}"]
+    wrapper = Path(directory.name, program.name)
+    wrapper.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
+    wrapper.chmod(0o755)
+    return directory
+
+
+def environment_for(tracer: str) -> dict[str, str]:
+    """An environment whose PATH finds that tracer. Any other name gets the host's."""
+    if tracer not in SID_TRACERS:
+        return dict(os.environ)
+    return os.environ | {"PATH": f"{_wrapper(tracer).name}:{os.environ['PATH']}"}
