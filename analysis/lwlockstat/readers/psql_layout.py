@@ -16,6 +16,7 @@ _CLOCK_NAMES = ("now", "clock_timestamp", "current_timestamp", "timestamp", "tim
 # Its text may hold separators, which moves the columns after it.
 _FREE_TEXT = "query"
 
+_QUOTED = re.compile(r'^\s*"(.*)"\s*$')
 COUNTED = re.compile(r"\s*(\d+(?:[,.]\d{3})*)(?:[ \t]|$)(.*)")
 RULE = re.compile(r"[-+=\u2500-\u257f]*[-=\u2500\u2550]{2}[-+=\s\u2500-\u257f]*")
 FOOTER = re.compile(r"\((\d+) (?:rows?|zeilen?|lignes?|filas?|rig[ah]e?|linhas?)\)", re.IGNORECASE)
@@ -48,7 +49,7 @@ def title_time(title: str) -> float | None:
 
 
 def column_name(cell: str) -> str:
-    return re.sub(r"[ -]+", "_", cell.lower())
+    return re.sub(r"[ -]+", "_", tidy(cell).lower())
 
 
 def split(line: str, separator: str) -> list[str]:
@@ -58,8 +59,8 @@ def split(line: str, separator: str) -> list[str]:
         except csv.Error:
             raise CellError("is not valid CSV") from None
     else:
-        cells = line.split(separator)
-    return [tidy(cell) for cell in cells]
+        cells = [_QUOTED.sub(r"\1", cell) for cell in line.split(separator)]
+    return [cell.strip() for cell in cells]
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,8 @@ class Layout:
     # One line a column (\x).
     expanded: bool
     has_header: bool
+    # The header names only one of the two columns.
+    lacks_column: bool = False
 
 
 def _telling(line: str, separator: str) -> bool:
@@ -139,5 +142,6 @@ def find_layout(head: list[str]) -> Layout | None:
         return Layout("|", _is_counted(rows, "|"), False, False) if rows else None
     names = [[column_name(tidy(c).strip('"')) for c in line.split(separator)] for line in bare]
     has_header = any(TYPE in row and EVENT in row for row in names)
-    expanded = not has_header and any(TYPE in row[:2] for row in names)
-    return Layout(separator, _is_counted(rows, separator), expanded, has_header)
+    named = [any(name in row for row in names) for name in (TYPE, EVENT)]
+    counted = _is_counted(rows, separator)
+    return Layout(separator, counted, all(named) and not has_header, has_header, sum(named) == 1)

@@ -7,6 +7,7 @@ from datetime import datetime
 
 from lwlockstat.capture.records import Notice, Record
 from lwlockstat.capture.samples import Activity, WaitCount
+from lwlockstat.errors import LwlockstatError
 from lwlockstat.readers import psql_layout
 from lwlockstat.readers.cells import CellError, parse_count, tidy
 from lwlockstat.readers.input_file import InputFile, imported_header, quoted
@@ -171,13 +172,17 @@ class _Reader:
         elif self.layout.has_header and (columns := Columns.from_header(cells)):
             self.columns, self.rows_since_header = columns, 0
         elif self.columns and times:
-            is_title = not self.begun and not self.layout.has_header and not self.layout.counted
-            if not (
-                is_title and len(cells) != self.columns.width and Columns.from_row(cells) is None
-            ):
+            if not self._is_title(cells, self.columns):
                 self._row(number, cells, self.columns, times)
         elif any(map(known_type, cells)):
             raise CellError("is a row with no header above it or no count before it")
+
+    def _is_title(self, cells: list[str], columns: Columns) -> bool:
+        """Text above rows that have no header. A spreadsheet pads it with empty cells."""
+        if self.begun or self.layout.has_header or self.layout.counted:
+            return False
+        padded = bool(cells[0]) and not any(cells[1:]) and columns.type == 0
+        return (padded or len(cells) != columns.width) and not any(map(known_type, cells))
 
     def whole_lines(self) -> Iterator[tuple[int, str]]:
         """The lines, with a query text that runs over several as one."""
@@ -231,6 +236,11 @@ def recognises(file: InputFile) -> bool:
 def read(file: InputFile) -> Iterator[Record]:
     layout = psql_layout.find_layout(file.head)
     assert layout is not None
+    if layout.lacks_column:
+        raise LwlockstatError(
+            f"{file.name} needs both columns, wait_event_type and wait_event",
+            "Select both from pg_stat_activity, under those names.",
+        )
     if layout.counted and layout.expanded:
         raise file.error(
             1,

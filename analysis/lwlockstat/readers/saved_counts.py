@@ -29,7 +29,7 @@ def _activity(rows: list[SheetRow], column: str) -> Activity:
     activity = Activity(None, None, None, [])
     for row in rows:
         samples = int(row.required(column, whole=True))
-        event_type, event = (tidy(row.text(n) or "") for n in ("wait_event_type", "wait_event"))
+        event_type, event = (row.text(n) or "" for n in ("wait_event_type", "wait_event"))
         if event_type.lower() == UNKNOWN:
             activity.unknown += samples
         elif samples or column == "samples":

@@ -119,15 +119,11 @@ def read(file: InputFile) -> Iterator[Record]:
         splits = ["file"]
     saved = SavedTable(kind.table, sheet.saved, splits, sheet.decimal_mark, bool(kind.records))
 
-    if kind.records is None or not sheet.saved:
-        header = imported_header("CSV")
+    labels = [name for name in sheet.names if name in splits or name in _STUDY_LABELS]
+    for header, rows in list(_runs(sheet, kind, labels)) or [(imported_header("CSV"), [])]:
         header.saved_table = saved
-        yield header
-    else:
-        labels = [name for name in sheet.names if name in splits or name in _STUDY_LABELS]
-        for header, rows in _runs(sheet, kind, labels):
-            header.saved_table = saved
-            yield from kind.records(header, rows)
-        if unused := [n for n in sheet.names if n not in own + labels and "unnamed" not in n]:
-            yield Notice(None, f"{file.name}: unknown columns are left out: {', '.join(unused)}")
+        yield from kind.records(header, rows) if kind.records and rows else [header]
+    unused = [name for name in sheet.names if name not in own + labels and "unnamed" not in name]
+    if unused and kind.records:
+        yield Notice(None, f"{file.name}: unknown columns are left out: {', '.join(unused)}")
     yield from (Notice(None, message) for message in sheet.notices)

@@ -106,7 +106,7 @@ def _lock_row(row: SheetRow, timings: _Timings) -> LockRow:
     lock.failed = row.count("failed_count")
     if row.count("hold_count") is None and (ns := _ns(row, "hold_ms")) is not None:
         blocked, queued = _ns(row, "hold_blocked_ms") or 0, _ns(row, "hold_runqueue_ms") or 0
-        variance = ((_ns(row, "hold_error_ms") or 0) / Z_95) ** 2
+        variance = ((row.number("hold_error_ms") or 0) * _NS_PER["ms"] / Z_95) ** 2
         lock.sampled_hold = SampledHold(max(ns - blocked - queued, 0), variance, blocked, queued)
     for measure in MEASURES:
         if measure != "hold" or lock.sampled_hold is None:

@@ -166,7 +166,7 @@ def read_sources(paths: Iterable[str | os.PathLike[str]]) -> Iterator[Source]:
     Notice records at the end of the first source.
     """
     plan = _Plan()
-    for path in map(os.fspath, paths):
+    for path in (os.fspath(each) for each in paths):
         try:
             plan.add(path)
         except OSError as error:

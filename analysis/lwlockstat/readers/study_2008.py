@@ -77,7 +77,7 @@ class _Cycle:
                 for letter in measured:
                     setattr(row, _MEASURES[letter], self._timing(letter, subject, mode, phase))
                 by_lock[int(subject), mode][phase] = row
-        rows = []
+        rows: list[LockRow] = []
         for (lock_id, mode), phases in by_lock.items():
             self._add_spreads(lock_id, mode, list(phases.values()))
             rows += phases.values()

@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from lwlockstat.readers.cells import CellError, is_missing
+from lwlockstat.readers.cells import CellError, is_missing, tidy
 from lwlockstat.readers.input_file import quoted
 from lwlockstat.readers.lock_names import former_names
 
@@ -67,13 +67,13 @@ _EVENT_BY_KEY = {name.lower(): name for name in _OTHER_EVENTS.split()}
 
 def known_type(text: str) -> str | None:
     """Today's name for a wait event type, or None if the text is not one."""
-    return _TYPE_BY_KEY.get(text.lower())
+    return _TYPE_BY_KEY.get(tidy(text).lower())
 
 
 def event_spelling(event_type: str, event: str) -> str:
     """The server's spelling of an event whose letter case was changed on the way."""
     if event_type == "Lock":
-        return event.lower()
+        return event.lower() if event.isascii() and event.isalpha() else event
     # In mixed case it is as printed: 17 changed the case of some, as in WalSync.
     if event.isupper() or event.islower() or event.istitle():
         names = _LWLOCK_BY_KEY if event_type == "LWLock" else _EVENT_BY_KEY

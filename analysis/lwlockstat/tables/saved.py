@@ -23,7 +23,8 @@ def restore(table: Table, summary: Summary, options: ReportOptions) -> None:
     changed = options.raw or options.since or options.until or options.fold_dynamic or options.study
     regrouped = not set(options.by) <= set(first.splits)
     if not first.has_records:
-        if len(same) > 1 or table.rows or regrouped or options.min_count or changed:
+        merged = len(same) > 1 or (len(saved) > 1 and table.rows)
+        if merged or regrouped or options.min_count or changed:
             raise LwlockstatError(
                 f"{source} is a saved {first.name} table, which cannot be merged or regrouped",
                 "Report it alone and without such options, or report the captures behind it.",

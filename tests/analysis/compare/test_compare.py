@@ -1,0 +1,147 @@
+import random
+
+import pytest
+
+from lwlockstat.capture.interval import SampledHold, Timing
+from lwlockstat.capture.load import Latencies, Load
+from lwlockstat.capture.samples import ServerStats
+from lwlockstat.compare import build_comparison, compare_summaries
+from lwlockstat.errors import LwlockstatError, UsageError
+from lwlockstat.tables.model import Mark
+from tests.support.importing import summary_from
+from tests.support.synthetic import MS, START, cells, header, interval, lock_row, summary_of
+
+
+def run(tps, waits, clients=8, number=0, level="light", **labels):
+    """Ten seconds in which each lock was awaited, and held, for this many ms a transaction."""
+    rows = []
+    for lock, ms in waits.items():
+        ns = round(ms * MS * (tps or 1) * 10)
+        rows.append(lock_row(lock, wait=Timing(5, ns), sampled_hold=SampledHold(ns // 2, 0, 0, 0)))
+    first = header(level, labels={"clients": str(clients), **labels})
+    first.started_at = START + 20 * number
+    load = [Load(clients, 10, None, tps, 1000 * clients / tps)] if tps else []
+    return [first, interval(2 * number, *rows), *load]
+
+
+def repeats(generator, tps, waits, clients=8, count=3, noise=0.01):
+    def vary(value):
+        return value * generator.lognormvariate(0, noise)
+
+    return [
+        run(vary(tps), {lock: vary(ms) for lock, ms in waits.items()}, clients, number)
+        for number in range(count)
+    ]
+
+
+def compared(before, after, table="summary"):
+    return build_comparison(compare_summaries(summary_of(*before), summary_of(*after)), table)
+
+
+def by_measure(table):
+    return {(row["clients"], row["measure"], row["lock"]): row for row in table.rows}
+
+
+def test_finds_the_change_and_where_the_waiting_went():
+    generator = random.Random(1)
+    old = {"WALWrite": 4.0, "ProcArray": 0.5, "XidGen": 1.0, "OidGen": 0.001}
+    new = old | {"WALWrite": 1.0, "ProcArray": 1.5}
+    before = repeats(generator, 1000, {}, 1) + repeats(generator, 16700, old, 32)
+    after = repeats(generator, 1000, {}, 1) + repeats(generator, 22700, new, 32)
+    table = compared(before, after)
+    rows = by_measure(table)
+    verdicts = {
+        (1, "tps", None): "within noise",
+        (32, "tps", None): "higher",
+        (32, "ratio", None): "higher",
+        (32, "latency_avg", None): "lower",
+        (32, "wait", "WALWrite"): "lower",
+        (32, "hold", "ProcArray"): "higher",
+        (32, "wait", "XidGen"): "within noise",
+    }
+    assert {key: rows[key]["verdict"] for key in verdicts} == verdicts
+    wait = rows[32, "wait", "WALWrite"]
+    assert wait["unit"] == "ms/txn" and wait["change_low"] < -3 < wait["change_high"]
+    assert rows[32, "ratio", None]["after"] == pytest.approx(22.7, rel=0.03)
+    assert rows[32, "hold", "WALWrite"].marks["before"] is Mark.ESTIMATE
+    assert any("moved from WALWrite" in note and "to ProcArray" in note for note in table.notes)
+    small = by_measure(compared(before, after, "locks"))[32, "wait", "OidGen"]
+    assert small["verdict"] == "too small to matter"
+    assert not any("measured differently" in warning for warning in table.warnings)
+
+
+def test_a_against_a_rarely_reports_anything():
+    generator = random.Random(2)
+    waits = {f"Lock{number}": 1.0 for number in range(6)}
+
+    def side():
+        return summary_of(
+            *(r for n in (1, 8) for r in repeats(generator, 900, waits, n, noise=0.2))
+        )
+
+    comparisons = [compare_summaries(side(), side()) for _ in range(100)]
+    assert sum(any(change.is_real for change in each.changes) for each in comparisons) <= 5
+
+
+def test_identical_sides_show_no_difference():
+    side = [run(100, {"WALWrite": 1.0}, number=number) for number in range(2)]
+    assert compared(side, side).notes[0].startswith("No difference found")
+
+
+def test_no_interval_and_no_verdict_without_repeats():
+    table = compared([run(100, {"WALWrite": 1.0})], repeats(random.Random(3), 900, {"WALWrite": 9}))
+    assert set(cells(table, "verdict", "change_low")) == {(None, None)}
+    assert any("no interval and no verdict" in note for note in table.notes)
+
+
+def test_files_of_one_recording_are_not_repeats():
+    side = [[header("light"), interval(n, lock_row(wait=Timing(1, MS * n)))] for n in (1, 2, 3)]
+    assert cells(compared(side, side), "repeats_before", "before", "unit")[0] == (1, 0.2, "ms/s")
+
+
+def test_transactions_of_a_plain_capture_come_from_the_server():
+    side = [[*run(None, {"WALWrite": 50.0}), ServerStats(START, 10, transactions=1000)]]
+    row = by_measure(compared(side, side))[8, "wait", "WALWrite"]
+    assert (row["before"], row["unit"]) == (0.5, "ms/txn")
+
+
+def test_percentiles_are_compared():
+    before, after = ([[*run(10, {}), Latencies({100: 90, us: 10})]] for us in (1000, 3000))
+    assert by_measure(compared(before, after, "latency"))[8, "latency_p99", None]["change"] == 2
+
+
+def test_renamed_locks_match():
+    old = {"CLogControlLock": 1.0, "wal_insert": 2.0, "MultixactOffsetSLRU": 3.0}
+    new = {"XactSLRU": 1.0, "WALInsert": 2.0, "MultiXactOffsetSLRU": 3.0}
+    table = compared([run(100, old)], [run(100, new)], "locks")
+    assert [
+        change for measure, change in cells(table, "measure", "change") if measure == "wait"
+    ] == [0] * 3
+    assert any("CLogControlLock = XactSLRU" in note for note in table.notes)
+
+
+def test_8_3_against_today():
+    lines = "".join(f"CW {n} 0 E 1\nTW {n} 0 E {ms}\n" for n, ms in ((11, 10), (5, 20), (25, 30)))
+    old = summary_from(f"WALL: 10000 millisec\n{lines}")
+    new = {"XactSLRU": 1, "SInvalRead": 1, "SInvalWrite": 1, "BufferContent": 1, "LockManager": 2}
+    table = build_comparison(compare_summaries(old, summary_of(run(None, new))), "locks")
+    assert cells(table, "lock", "before", "after")[1:] == [
+        ("dynamic", 3, 3),
+        ("SInval", 2, 2),
+        ("XactSLRU", 1, 1),
+    ]
+
+
+def test_different_methods_are_named_and_holds_are_not_judged():
+    before, after = ([run(100, {"WALWrite": 1}, level=level)] for level in ("light", "full"))
+    table = compared(before, after)
+    assert "measured differently: level light against full" in table.warnings[0]
+    assert by_measure(table)[8, "hold", "WALWrite"]["verdict"] == "not comparable"
+
+
+def test_sides_that_cannot_be_paired():
+    with pytest.raises(UsageError, match="several variants: a, b"):
+        compared([run(1, {}, variant="a"), run(1, {}, variant="b")], [run(1, {})])
+    with pytest.raises(LwlockstatError, match="no client count in common"):
+        compared([run(1, {}, 1), run(1, {}, 2)], [run(1, {}, 4)])
+    assert "clients differ" in compared([run(1, {}, 1)], [run(1, {}, 4)]).warnings[0]

@@ -1,0 +1,21 @@
+import pytest
+
+from lwlockstat.inference import Estimate, t_critical
+
+
+@pytest.mark.parametrize(
+    ("alpha", "freedom", "value"),
+    [(0.05, 1, 12.706), (0.05, 2, 4.303), (0.01, 10, 3.169), (0.001, 4, 8.610), (0.05, 1e4, 1.960)],
+)
+def test_critical_values_of_t(alpha, freedom, value):
+    assert t_critical(alpha, freedom) == pytest.approx(value, abs=0.001)
+
+
+def test_welchs_interval_with_equal_variances_is_students():
+    difference = Estimate.mean([11, 12, 13]).minus(Estimate.mean([1, 2, 3]))
+    half = 2.7764 * (2 / 3) ** 0.5
+    assert difference.interval() == pytest.approx((10 - half, 10 + half), abs=0.001)
+
+
+def test_no_interval_unless_both_sides_have_repeats():
+    assert Estimate.mean([1, 2]).over(Estimate.mean([3])).interval() is None
