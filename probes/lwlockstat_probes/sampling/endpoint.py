@@ -21,6 +21,8 @@ _DEFAULTS = {
 class Endpoint(Protocol):
     # The user asked for this connection, so time without it is a gap even before the first try.
     requested: bool
+    # Equal for endpoints that lead to the same place.
+    key: int
 
     def connect(self, database: str | None = None) -> Session:
         """Block until connected, or raise NotConnected."""
@@ -35,6 +37,7 @@ class DsnEndpoint:
     requested = True
 
     def __init__(self, dsn: str) -> None:
+        self.key = hash(dsn)
         self._parameters = parse_dsn(dsn)
 
     def connect(self, database: str | None = None) -> Session:

@@ -28,7 +28,7 @@ class OwnerEndpoint:
     requested = False
 
     def __init__(self, target: Target) -> None:
-        self._postmaster = target.postmaster_pid
+        self.key = self._postmaster = target.postmaster_pid
         self._process = Path(f"/proc/{target.postmaster_pid}")
         self._login: tuple[str, str] | None = None
 

@@ -34,6 +34,10 @@ _HIDDEN = (
     "Grant it pg_read_all_stats."
 )
 
+# Threads that a stopped sampler left waiting for the server, by endpoint. A recording in cycles
+# makes a sampler for each, and must not use up a hung server's connections one by one.
+_abandoned: dict[int, threading.Thread] = {}
+
 
 class SqlSampler:
     """Yields Activity, ServerStats, Catalog, Gap and Notice records. Starts once.
@@ -98,8 +102,11 @@ class SqlSampler:
         self._stopping.set()
         if self._session is not None:
             self._thread.join(timeout)
-        if self._thread.is_alive() and self.error is None:
-            self._warn("The SQL connection did not answer in time, so some names may be missing.")
+        if self._thread.is_alive():
+            if not self._predecessor_is_stuck():
+                _abandoned[self._endpoint.key] = self._thread
+            if self.error is None:
+                self._warn("The SQL connection did not answer in time; names may be missing.")
         self._left += self._outbox.take(close=True)
 
     def _put(self, record: Record) -> None:
@@ -108,7 +115,13 @@ class SqlSampler:
     def _warn(self, message: str) -> None:
         self._outbox.warn(message)
 
+    def _predecessor_is_stuck(self) -> bool:
+        thread = _abandoned.get(self._endpoint.key)
+        return thread is not None and thread.is_alive()
+
     def _run(self) -> None:
+        while self._predecessor_is_stuck() and not self._stopping.wait(FIRST_RETRY_S):
+            pass
         delay = FIRST_RETRY_S
         while not self._stopping.is_set():
             began = time.monotonic()

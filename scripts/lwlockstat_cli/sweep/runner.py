@@ -84,7 +84,7 @@ class Runner:
         if not pending:
             return
         least = format_duration(len(pending) * (study.seconds + study.warmup_seconds))
-        say(f"{len(pending)} runs to go, at least {least}. They are saved in {self._folder.path}.")
+        say(f"Saving to {self._folder.path}. Runs to go: {len(pending)}, for at least {least}.")
         variants = [v for v in study.variants if any(run.variant == v for run in pending)]
         with self._servers.prepared(variants):
             began = time.monotonic()

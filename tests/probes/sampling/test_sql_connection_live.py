@@ -10,11 +10,12 @@ import pytest
 
 from lwlockstat.capture.records import Gap
 from lwlockstat.capture.samples import Activity, ServerStats
-from lwlockstat_cli.cluster import Cluster
+from lwlockstat_cli.cluster import Cluster, Program
 from lwlockstat_probes.sampling import sql
 from lwlockstat_probes.sampling.endpoint import DsnEndpoint
 from lwlockstat_probes.sampling.identity import OtherCluster
 from lwlockstat_probes.sampling.owner import OwnerEndpoint
+from lwlockstat_probes.server import procfs
 from lwlockstat_probes.server.target import Target
 from tests.support.sampling import Sampling
 from tests.support.waiting import wait_until
@@ -52,6 +53,30 @@ def test_the_owner_gets_in_by_peer_authentication(make_cluster, monkeypatch):
         os.kill(cluster.pid, signal.SIGTERM)
         wait_until(lambda: "database system is shut down" in cluster.log()[-200:], "the shutdown")
         assert "shutting down" in sampling.next(Gap).reason
+
+
+def test_the_owner_gets_into_a_container_through_an_absolute_link(make_cluster):
+    """As with /var/run, following the link from outside would end up on the host."""
+    cluster = with_authentication(make_cluster(), "peer")
+    cluster.stop()
+    (link := cluster.directory / "run").symlink_to(cluster.socket_directory)
+    entrypoint = (
+        'mount -t tmpfs none "$1" && exec setpriv --reuid $2 --regid $3 --clear-groups'
+        ' "$4" -D "$5" -k "$6"'
+    )
+    arguments = (cluster.socket_directory, cluster.user.pw_uid, cluster.user.pw_gid)
+    arguments += (cluster.copy.postgres, cluster.data_directory, link)
+    unshare = ("unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "--ipc")
+    with Program([*unshare, "sh", "-c", entrypoint, "sh", *map(str, arguments)], timeout=90) as box:
+        wait_until(lambda: "ready to accept" in box.stderr or box.status, "the server")
+        (postmaster,) = procfs.children_of(box.pid)
+        with as_owner(postmaster) as sampling:
+            sampling.connected()
+            (pid,) = sampling.sampler.backend_pids
+            assert procfs.status_of(pid).parent == postmaster
+            assert procfs.inner_pid(pid) != pid
+        os.kill(postmaster, signal.SIGQUIT)
+        box.wait(check=False)
 
 
 def test_a_refusal_of_the_owner_is_a_notice_and_no_password_is_offered(make_cluster, monkeypatch):
@@ -107,6 +132,9 @@ def test_a_hung_backend_is_a_gap_and_does_not_hold_up_the_stop(cluster, monkeypa
         try:
             assert sampling.next(Gap).reason == "the server did not answer"
             sampling.sampler.stop(timeout=0.1)
+            with Sampling(cluster) as next_cycle:
+                assert not next_cycle.sampler.wait_connected(0.5)
+                assert len(cluster.psql(OWN_BACKENDS).splitlines()) == 1
         finally:
             os.kill(pid, signal.SIGCONT)
     wait_until(lambda: not cluster.psql(OWN_BACKENDS), "the sampler to leave")
