@@ -128,7 +128,7 @@ static __always_inline int handle_switch(bool preempted, struct task_struct *fro
 		arriving->on_since = hit.now.ns;
 	if (!begin_hit(&hit, leaving))
 		return 0;
-	on_switch_out(&hit, task_run_delay(from), preempted || task_is_runnable(from));
+	on_switch_out(&hit, task_clocks(from), preempted || task_is_runnable(from));
 	if (++leaving->switches % TIMED_ONE_IN == 0)
 		hit.totals->value[SWITCH_PROBE_NS] +=
 		    (bpf_ktime_get_ns() - hit.now.ns) * TIMED_ONE_IN;
@@ -166,6 +166,6 @@ static __always_inline int handle_exit(struct task_struct *task)
 	if (!process || !begin_hit(&hit, process))
 		return 0;
 	hit.now = (struct stamp){bpf_ktime_get_ns(), process->probe_ns};
-	on_process_exit(&hit, task_run_delay(task));
+	on_process_exit(&hit, task_clocks(task));
 	return 0;
 }

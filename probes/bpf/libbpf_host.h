@@ -49,11 +49,15 @@ struct pid {
 struct sched_info {
 	unsigned long long run_delay;
 };
+struct sched_entity {
+	unsigned long long sum_exec_runtime;
+};
 struct task_struct {
 	unsigned int __state;
 	int pid;
 	int tgid;
 	struct pid *thread_pid;
+	struct sched_entity se;
 	struct sched_info sched_info;
 };
 /* Before Linux commit 2f064a59a11f ("sched: Change task_struct::state"). */
@@ -72,9 +76,13 @@ static __always_inline bool task_is_runnable(struct task_struct *task)
 	return ((struct task_struct___old *)task)->state == 0;
 }
 
-static __always_inline uint64_t task_run_delay(struct task_struct *task)
+static __always_inline struct task_clocks task_clocks(struct task_struct *task)
 {
-	return bpf_core_field_exists(task->sched_info.run_delay) ? task->sched_info.run_delay : 0;
+	struct task_clocks clocks = {.runtime = task->se.sum_exec_runtime};
+
+	if (bpf_core_field_exists(task->sched_info.run_delay))
+		clocks.run_delay = task->sched_info.run_delay;
+	return clocks;
 }
 
 const volatile struct settings settings = {};

@@ -16,7 +16,7 @@ static __always_inline void on_fork(struct hit *hit, uint32_t pid)
 	child->off_runnable = child->has_switched = true;
 }
 
-static __always_inline void on_process_exit(struct hit *hit, uint64_t run_delay)
+static __always_inline void on_process_exit(struct hit *hit, struct task_clocks clocks)
 {
 	struct process *process = hit->process;
 	struct calls *calls = current_calls(hit, false);
@@ -34,7 +34,7 @@ static __always_inline void on_process_exit(struct hit *hit, uint64_t run_delay)
 			end_step(hit, calls);
 	}
 	if (hit->control->start_ns && hit->now.ns > since) {
-		settle(hit, run_delay);
+		settle(hit, clocks);
 		add(hit->totals->value[CUT_BY_EXIT], cut);
 		add(hit->totals->value[EXITED_LIFETIME_NS], hit->now.ns - since);
 		if (process->is_client)

@@ -32,17 +32,29 @@ static __always_inline void book_off_cpu_holds(struct hit *hit, struct off_cpu o
 	}
 }
 
+static __always_inline uint64_t running_since(struct hit *hit, struct task_clocks clocks)
+{
+	struct process *process = hit->process;
+
+	/* One that has never switched was already running when the collector listed it. */
+	if (process->on_since || !process->has_switched)
+		return process->on_since;
+	/* The tracepoint now and then misses a switch in. */
+	return later(hit->now.ns - (clocks.runtime - process->clocks.runtime), process->off_since);
+}
+
 /*
  * Book the stretch on the CPU that ends now, and the stretch off it before that. Only now has
  * the kernel's run_delay been told how much of the latter was spent runnable.
  */
-static __always_inline void settle(struct hit *hit, uint64_t run_delay)
+static __always_inline void settle(struct hit *hit, struct task_clocks clocks)
 {
 	struct process *process = hit->process;
 	uint64_t start = hit->control->start_ns, *totals = hit->totals->value, *blocked;
-	/* One that never switched in was already running when the collector listed it. */
-	uint64_t on = later(process->on_since, start), from = later(process->off_since, start);
-	uint64_t away = on > from ? on - from : 0, queued = run_delay - process->run_delay;
+	uint64_t on = later(running_since(hit, clocks), start),
+	         from = later(process->off_since, start);
+	uint64_t away = on > from ? on - from : 0,
+	         queued = clocks.run_delay - process->clocks.run_delay;
 	struct off_cpu off = {.runqueue_ns =
 	                          process->off_runnable || queued > away ? away : queued};
 
@@ -90,16 +102,16 @@ static __always_inline void check_wait_probes(struct hit *hit)
 }
 
 /* The process is still current here, so its memory can be read. */
-static __always_inline void on_switch_out(struct hit *hit, uint64_t run_delay, bool runnable)
+static __always_inline void on_switch_out(struct hit *hit, struct task_clocks clocks, bool runnable)
 {
 	struct process *process = hit->process;
 
 	if (settings.buffer_usage)
 		count_work(hit, process->on_since ? hit->now.ns - process->on_since : 0);
-	settle(hit, run_delay);
+	settle(hit, clocks);
 	process->off_since = hit->now.ns;
 	process->on_since = 0;
-	process->run_delay = run_delay;
+	process->clocks = clocks;
 	process->off_runnable = runnable;
 	if (!runnable) {
 		process->off_wait_event = read_wait_event();
@@ -119,7 +131,8 @@ static __always_inline void on_tick(struct hit *hit, uint64_t address)
 	uint8_t phase;
 
 	if (!hit->process->on_since)
-		hit->process->on_since = BEFORE_TRACING;
+		hit->process->on_since =
+		    hit->process->has_switched ? bpf_ktime_get_ns() : BEFORE_TRACING;
 	if (!settings.sample_holds || !hit->control->start_ns)
 		return;
 	if (settings.buffer_usage)

@@ -218,6 +218,12 @@ struct stamp {
 	uint64_t probe_ns;
 };
 
+/* The scheduler's own sums for a task, as in /proc/PID/schedstat. */
+struct task_clocks {
+	uint64_t runtime;
+	uint64_t run_delay;
+};
+
 struct sampled_lock {
 	uint16_t tranche;
 	uint8_t mode;
@@ -228,7 +234,7 @@ struct process {
 	/* On or off a CPU. The last stretch off is booked at the next switch out. */
 	uint64_t off_since;
 	uint64_t on_since; /* 0 while off */
-	uint64_t run_delay;
+	struct task_clocks clocks;
 	uint32_t off_wait_event;
 	uint8_t off_runnable;
 	uint8_t off_held_count;

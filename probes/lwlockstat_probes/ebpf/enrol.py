@@ -56,7 +56,7 @@ class Enrolment:
     @staticmethod
     def _blank_entry(pid: int) -> Any:
         schedstat = procfs.read_text(pid, "schedstat").split()
-        return new("process", pid=pid, run_delay=int(schedstat[1]) if schedstat else 0)
+        return new("process", pid=pid, clocks=[int(each) for each in schedstat[:2]])
 
     def _entry(self, pid: int, queues: WaitQueues) -> Any | None:
         state = self._server.process_state(pid)
