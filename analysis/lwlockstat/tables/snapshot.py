@@ -26,9 +26,9 @@ _COLUMNS = [
     Column("lock"),
     Column("mode"),
     Column("blocked_by", audience="data"),
-    Column("instance"),
     Column("blockers", label="blocked by", audience="people"),
     Column("backend_type", label="type"),
+    Column("instance"),
     Column("wait_event", audience="data"),
     Column("kernel_state", audience="data"),
     Column("query_id", "wide_id", audience="data"),
@@ -131,6 +131,8 @@ def _walk(root: int, behind: dict[int, list[int]]) -> dict[int, int]:
 
 def _row(lock: LockState, depth: int, *, first: bool) -> Row:
     blockers = [str(pid) for pid in lock.blocked_by]
+    # The chain shows a sole blocker.
+    shown = blockers[:_BLOCKERS_SHOWN] if len(blockers) > 1 or not depth else []
     more = len(blockers) - _BLOCKERS_SHOWN
     indent = (
         "   " * (min(depth, _DEEPEST_INDENT) - 1) + ("\\_ " if first else "   ") if depth else ""
@@ -143,7 +145,7 @@ def _row(lock: LockState, depth: int, *, first: bool) -> Row:
             "lock": lock.lock,
             "mode": lock.mode,
             "blocked_by": " ".join(blockers) or None,
-            "blockers": " ".join(blockers[:_BLOCKERS_SHOWN]) + (f" +{more}" if more > 0 else ""),
+            "blockers": " ".join(shown) + (f" +{more}" if more > 0 else ""),
             "instance": lock.instance,
             "backend_type": lock.backend_type,
             "wait_event": lock.wait_event,

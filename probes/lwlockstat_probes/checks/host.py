@@ -11,7 +11,7 @@ _MACHINES = ("x86_64", "aarch64")
 _LIBBPF = "libbpf.so.1"
 _SQL_INSTEAD = "Without probes, `record --dsn` still samples wait events."
 # For each job: the capabilities that it needs, each with those that can stand in for it.
-_NEEDS = {
+_NEEDS: dict[str, dict[str, tuple[str, ...]]] = {
     "reading another user's server": {
         "CAP_SYS_PTRACE": (),
         "CAP_DAC_READ_SEARCH": ("CAP_DAC_OVERRIDE",),

@@ -76,7 +76,7 @@ def _query_ids(settings: dict[str, str]) -> Check:
 
 
 def _collectors(server: Server) -> Iterator[Check]:
-    """Builds each collector at each level, which verifies its programs but attaches nothing."""
+    """Building a collector verifies its programs, and leaves the server alone."""
     from lwlockstat_probes.collectors.choose import COLLECTORS, open_collector
 
     any_works = False
@@ -87,6 +87,10 @@ def _collectors(server: Server) -> Iterator[Check]:
                 collector = open_collector(name, server, TraceOptions(level=level))
             except LwlockstatError as error:
                 errors[level] = error
+                continue
+            except (ImportError, OSError) as error:
+                # One collector's broken installation must not hide the state of the others.
+                errors[level] = LwlockstatError(f"it cannot start: {error}")
                 continue
             levels.append(level)
             gaps += [each for each in collector.method.missing if each not in server.missing]

@@ -9,7 +9,7 @@ from lwlockstat.errors import LwlockstatError, UsageError
 from lwlockstat_probes.server import containers, procfs
 from lwlockstat_probes.server.target import Target
 
-PRIVILEGE_HINT = "Run it with sudo. `lwlockstat doctor` lists the capabilities that would do."
+PRIVILEGE_HINT = "Run it with sudo, or with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH."
 _CHOOSE_HINT = "Choose one with -D DATADIR, --port N, --container ID or -p PID."
 _LOCAL_HOSTS = ("", "localhost", "127.0.0.1", "::1")
 

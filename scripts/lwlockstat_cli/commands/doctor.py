@@ -19,7 +19,7 @@ sudo lwlockstat doctor
 sudo lwlockstat doctor --container shop-db --format json
 """
 
-_STATUS_WIDTH = len("limited  ")
+_MARGIN = len("limited  bpftrace collector  ")
 _COLUMNS = ("check", "status", "detail", "remedy")
 
 
@@ -32,17 +32,20 @@ def doctor(
 ) -> None:
     """Check what this host and server allow, and say how to fix what they don't.
 
-    It attaches nothing. The status is 1 if a check failed, and 0 if the worst is `limited`.
+    It puts no probe on the server. The status is 1 only if a check says `failed`.
     """
-    checks = list(_checks(TargetChoice(data_directory, port, container, pids)))
-    if format == "text":
-        print_text("".join(f"{line}\n" for line in _lines(checks)))
-    else:
+    checks = []
+    for check in _checks(TargetChoice(data_directory, port, container, pids)):
+        checks.append(check)
+        # As they come, because trying every collector takes some seconds.
+        if format == "text":
+            print_text(_paragraph(check))
+    if format != "text":
         values = ((each.name, each.status, each.detail, each.remedy) for each in checks)
         rows = [Row(dict(zip(_COLUMNS, each, strict=True))) for each in values]
         print_table(Table("doctor", "Checks", list(map(Column, _COLUMNS)), rows), format)
     if failed := [each for each in checks if each.status == "failed"]:
-        show_error(LwlockstatError(f"cannot trace: {failed[0].detail}", failed[0].remedy))
+        show_error(LwlockstatError(f"cannot trace: {failed[0].detail}"))
         raise typer.Exit(1)
 
 
@@ -66,13 +69,9 @@ def _checks(choice: TargetChoice) -> Iterator[Check]:
         yield Check.from_error("server", "failed" if target or choice.given else "limited", error)
 
 
-def _lines(checks: list[Check]) -> Iterator[str]:
-    margin = _STATUS_WIDTH + max(len(each.name) for each in checks) + 2
-    width = max(terminal_width() - margin, 20)
-    for check in checks:
-        label = (check.status.ljust(_STATUS_WIDTH) + check.name).ljust(margin)
-        label = emphasize(label, wants_color() and check.status != "ok")
-        paragraphs = check.detail.split("\n") + ([f"Fix: {check.remedy}"] if check.remedy else [])
-        for line in (line for paragraph in paragraphs for line in wrap(paragraph, width)):
-            yield label + line
-            label = " " * margin
+def _paragraph(check: Check) -> str:
+    label = f"{check.status:<9}{check.name}".ljust(_MARGIN)
+    texts = check.detail.split("\n") + ([f"Fix: {check.remedy}"] if check.remedy else [])
+    lines = [line for text in texts for line in wrap(text, max(terminal_width() - _MARGIN, 20))]
+    body = ("\n" + " " * _MARGIN).join(lines)
+    return f"{emphasize(label, wants_color() and check.status != 'ok')}{body}\n"
