@@ -35,10 +35,11 @@ class SampledTotal:
         return self.on_cpu_ns + self.blocked_ns + self.runqueue_ns
 
     def add_all(self, holds: "Sequence[SampledHold | SampledTotal]") -> None:
-        self.on_cpu_ns += sum([hold.on_cpu_ns for hold in holds])
-        self.variance += sum([hold.variance for hold in holds])
-        self.blocked_ns += sum([hold.blocked_ns for hold in holds])
-        self.runqueue_ns += sum([hold.runqueue_ns for hold in holds])
+        for hold in holds:
+            self.on_cpu_ns += hold.on_cpu_ns
+            self.variance += hold.variance
+            self.blocked_ns += hold.blocked_ns
+            self.runqueue_ns += hold.runqueue_ns
 
 
 @dataclass(slots=True)
@@ -53,6 +54,9 @@ class LockTotal:
     queue: SpreadTotal | None = None
     retries: SpreadTotal | None = None
     sampled_hold: SampledTotal | None = None
+    # The part of `wait` that is within `acquire`, and its probe cost. Group-commit sleeps are not.
+    acquire_wait_raw_ns: int = 0
+    acquire_wait_probe_ns: int = 0
 
     @property
     def hold_ns(self) -> int | None:
@@ -68,15 +72,23 @@ class LockTotal:
                 setattr(self, name, total)
         self._add_counts(rows)
         for row in rows:
+            waited_ns = 0
+            if row.acquire is not None and row.wait is not None:
+                waited_ns = row.wait.total_ns
+                self.acquire_wait_raw_ns += waited_ns
+                self.acquire_wait_probe_ns += row.wait.probe_ns
             if row.scaled_error is not None:
                 for name in _SCALED_MEASURES:
                     if timing := getattr(row, name):
-                        getattr(self, name).add_scaling_error(timing, row.scaled_error)
+                        scaled_ns = timing.total_ns - (waited_ns if name == "acquire" else 0)
+                        getattr(self, name).add_scaling_error(scaled_ns, row.scaled_error)
 
     def merge(self, other: "LockTotal") -> None:
         for name in MEASURES:
             setattr(self, name, merge_timings(getattr(self, name), getattr(other, name)))
         self._add_counts([other])
+        self.acquire_wait_raw_ns += other.acquire_wait_raw_ns
+        self.acquire_wait_probe_ns += other.acquire_wait_probe_ns
 
     def _add_counts(self, rows: "Sequence[LockRow | LockTotal]") -> None:
         for name in _SPREADS:

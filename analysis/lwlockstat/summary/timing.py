@@ -55,9 +55,9 @@ class TimingTotal:
         by_first: dict[int, list[tuple[int, ...]]] = defaultdict(list)
         for timing in timings:
             raw_ns += timing.total_ns
+            probe_ns += timing.probe_ns
             if timing.count:
                 count += timing.count
-                probe_ns += timing.probe_ns
                 by_first[timing.first_bucket].append(timing.buckets)
                 if longest is not None and (timing.max_ns is None or timing.max_ns > longest):
                     longest = timing.max_ns
@@ -74,9 +74,9 @@ class TimingTotal:
                 if spans:
                     self.buckets[bucket] = self.buckets.get(bucket, 0) + spans
 
-    def add_scaling_error(self, timing: Timing, relative_error: float) -> None:
+    def add_scaling_error(self, scaled_ns: int, relative_error: float) -> None:
         self.scaled = True
-        self.variance += (relative_error * timing.total_ns) ** 2
+        self.variance += (relative_error * scaled_ns) ** 2
 
     def merge(self, other: "TimingTotal") -> None:
         self.count += other.count
@@ -120,9 +120,13 @@ class SpreadTotal:
     max: int = 0
 
     def add_all(self, spreads: "Sequence[Spread | SpreadTotal]") -> None:
-        self.count += sum([spread.count for spread in spreads])
-        self.total += sum([spread.total for spread in spreads])
-        self.max = max(self.max, *[spread.max for spread in spreads])
+        count, total, largest = self.count, self.total, self.max
+        for spread in spreads:
+            count += spread.count
+            total += spread.total
+            if spread.max > largest:
+                largest = spread.max
+        self.count, self.total, self.max = count, total, largest
 
 
 def merge_timings(into: TimingTotal | None, other: TimingTotal | None) -> TimingTotal | None:

@@ -106,7 +106,7 @@ class Totals:
             total.add_all([command.timing for command in commands], self._error_ns)
             for command in commands:
                 if command.scaled_error is not None:
-                    total.add_scaling_error(command.timing, command.scaled_error)
+                    total.add_scaling_error(command.timing.total_ns, command.scaled_error)
         self._settle_figures()
         self.time.update(self._time)
         self._time.clear()

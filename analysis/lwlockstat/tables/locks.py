@@ -1,7 +1,7 @@
 """The lock table: hold, acquire, wait and release per lock, mode and phase."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lwlockstat.summary import Group, ReportOptions, Summary
 from lwlockstat.summary.locks import MEASURES, LockTotal
@@ -116,7 +116,10 @@ def _row(entry: LockEntry, group: Group, coverage: _Coverage, options: ReportOpt
         set_timing(row, name, timing, options)
     _set_hold_estimate(row, total, coverage, options)
     if total.acquire and total.wait and not {"acquire", "wait"} & coverage.partial:
-        _set_nowait(row, total.acquire, total.wait, options)
+        within = replace(
+            total.wait, raw_ns=total.acquire_wait_raw_ns, probe_ns=total.acquire_wait_probe_ns
+        )
+        _set_nowait(row, total.acquire, within, options)
     if "failed" not in coverage.partial:
         row.set("failed_count", total.failed, count_mark(total.acquire) if total.acquire else None)
     row.set("error_percent", error_percent(timings.values()))

@@ -1,5 +1,6 @@
 """`lwlockstat report`: tables from captures and from other programs' files."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated, BinaryIO
@@ -89,6 +90,8 @@ def report(
     options = ReportOptions(
         _split(by, "--by"), sort, since, until, min_count, raw, fold_dynamic, study, limit
     )
+    # Summing makes millions of short-lived tuples and no cycles, so frequent searches are waste.
+    gc.set_threshold(100_000)
     if format == "text" and output == "-":
         print_report(build_report(summarize(read_sources(files), options), names))
         return

@@ -105,6 +105,7 @@ def test_unknown_record_types_are_skipped_and_named():
         (HEADER + FIRST[:50] + b"\n" + SECOND, "line 2: "),
         (HEADER + FIRST[:50] + SECOND + SECOND, "line 2: "),
         (HEADER + FIRST + b"oops\n", "line 3: not valid JSON"),
+        ((HEADER + FIRST).replace(b"\n", b"\r"), "line 1: not valid JSON"),
         (HEADER + b"[1]\n", "line 2: not a valid record"),
         (HEADER + b"[" * 100_000 + b"\n" + FIRST, "line 2: "),
         (HEADER + FIRST.replace(b"WALWrite", b"WAL\xff"), "line 2: "),

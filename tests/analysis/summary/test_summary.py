@@ -6,7 +6,16 @@ from lwlockstat.capture.load import Load
 from lwlockstat.capture.records import Gap, Notice
 from lwlockstat.summary import causes, evidence, timeline
 from tests.support import incident
-from tests.support.synthetic import MS, START, header, interval, light_row, spans, summary_of
+from tests.support.synthetic import (
+    MS,
+    START,
+    header,
+    interval,
+    light_row,
+    spans,
+    summary_of,
+    table_of,
+)
 
 MINUTE = [header("light"), *(interval(number, light_row()) for number in range(6))]
 
@@ -104,8 +113,8 @@ def test_a_long_capture_stays_bounded_and_keeps_its_totals_and_its_one_stall(mon
 
 
 def test_an_impossibly_large_number_is_an_error():
-    with pytest.raises(LwlockstatError, match="capture1 has a number too large"):
-        summary_of([header(), interval(0, light_row(wait=spans(10**400)))] * 2000)
+    with pytest.raises(LwlockstatError, match="has a number too large"):
+        table_of("locks", [header(), interval(0, light_row(wait=spans(10**400)))])
 
 
 def test_samples_are_summed_and_put_on_the_timeline():

@@ -44,6 +44,12 @@ def test_raw_leaves_the_probe_cost_in():
     assert (row["acquire_ms"], row["acquire_nowait_ms"]) == (12.012, 4.010)
 
 
+def test_group_commit_sleeps_are_waits_but_not_part_of_any_acquire():
+    follower = lock_row("ProcArrayGroupUpdate", None, wait=spans(50 * MS))
+    row = only_row([header(), interval(0, full_row(), follower)], by=("phase",))
+    assert (row["wait_ms"], row["acquire_nowait_ms"], row["flag"]) == (54, 2, None)
+
+
 def test_rates_use_traced_time_and_not_the_pause():
     assert only_row(FULL)["wait_per_s"] == 0.008 / 20
 
