@@ -51,12 +51,14 @@ def run_on_kernel(
 
 
 def _qemu_command(files: Path, exchange: Path) -> list[str | Path]:
+    # Newer CPU features (ERMS, SMAP, AVX) and the HPET clock are slower to emulate than to lack.
+    options = "console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 tsc=reliable"
     share = "local,security_model=none,multidevs=remap"
     return [
-        *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "2G"),
+        *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "Westmere", "-smp", "2", "-m", "2G"),
         *("-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot"),
         *("-kernel", files / "vmlinuz", "-initrd", files / "initramfs"),
-        *("-append", "console=ttyS0 quiet panic=-1 mitigations=off"),
+        *("-append", options),
         *("-virtfs", f"{share},mount_tag=host,path=/,readonly=on"),
         *("-virtfs", f"{share},mount_tag=exchange,path={exchange}"),
     ]

@@ -101,7 +101,7 @@ def _directory_with(file: str, prefix: Path, *parents: str) -> Path:
 
 
 def _output(*command: Path | str) -> str:
-    return Program(command, timeout=30).wait().strip()
+    return Program(command, timeout=120).wait().strip()
 
 
 class ServerCopy:
