@@ -147,18 +147,18 @@ def write(path: Path, made: list[Record]) -> Path:
     return path
 
 
-def study(variant: str, boost: float = 1.0, lock: str = "LockManager") -> list[Record]:
-    """Three repeats at each of four client counts. Throughput peaks at 16."""
-    return [
-        record
-        for clients, tps in ((1, 1000), (4, 3600), (16, 9000), (64, 7000))
-        for repeat in range(3)
-        for record in records(
-            lock,
-            {"variant": variant, "clients": str(clients), "repeat": str(repeat)},
-            round(tps * (boost if clients > 1 else 1) * (0.98 + 0.02 * repeat)),
-        )
-    ]
+def study(variant: str, boost: float = 1.0, lock: str = "LockManager") -> Summary:
+    """Three repeats at each of four client counts, a file each. Throughput peaks at 16."""
+    return add_study(Summary(), variant, boost, lock)
+
+
+def add_study(summary: Summary, variant: str, boost: float, lock: str = "LockManager") -> Summary:
+    for clients, tps in ((1, 1000), (4, 3600), (16, 9000), (64, 7000)):
+        for repeat in range(3):
+            labels = {"variant": variant, "clients": str(clients), "repeat": str(repeat)}
+            rate = round(tps * (boost if clients > 1 else 1) * (0.98 + 0.02 * repeat))
+            summary.add_source(f"{variant}-{clients}-{repeat}", records(lock, labels, rate))
+    return summary
 
 
 def summary_of(made: list[Record], **options: Any) -> Summary:

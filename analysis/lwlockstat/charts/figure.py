@@ -1,5 +1,6 @@
 """A finished chart, and the look that all charts share."""
 
+import json
 import re
 import textwrap
 from collections.abc import Iterable, Mapping
@@ -78,13 +79,18 @@ class Figure:
             spec["title"] = {"text": self.title, "subtitle": subtitle, "fontSize": 16, "offset": 14}
         return spec
 
+    def _json(self, titled: bool) -> str:
+        # XML forbids these two even escaped, and vl-convert aborts the process on them.
+        text = json.dumps(self.spec(titled=titled), ensure_ascii=False)
+        return text.replace("\ufffe", r"\\ufffe").replace("\uffff", r"\\uffff")
+
     def svg(self, *, titled: bool = True) -> str:
-        svg = vl_convert.vegalite_to_svg(self.spec(titled=titled), allowed_base_urls=[])
+        svg = vl_convert.vegalite_to_svg(self._json(titled), allowed_base_urls=[])
         # A tenth of a pixel is enough, and a long timeline is mostly digits.
         return _PATH.sub(lambda path: _LONG_FRACTION.sub(r"\1", path[0]), svg)
 
     def png(self) -> bytes:
-        return vl_convert.vegalite_to_png(self.spec(), scale=2, allowed_base_urls=[])
+        return vl_convert.vegalite_to_png(self._json(True), scale=2, allowed_base_urls=[])
 
 
 def plot(rows: Iterable[Mapping[str, object]]) -> alt.Chart:

@@ -1,0 +1,160 @@
+"""The pages, in headless Chromium."""
+
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from lwlockstat.charts import material
+from lwlockstat.compare import build_comparison, compare_summaries
+from lwlockstat.render.html import page as html_page
+from lwlockstat.render.html import render_html, render_html_report
+from lwlockstat.tables.model import Column, Mark, Row, Table
+from tests.support import incident
+
+MARKUP = "</svg></title><img src=x onerror=alert(1)>{{7*7}}\"'&amp;"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert chromium, "these tests need chromium on PATH: run `make setup`"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=chromium, args=["--disable-gpu", "--disable-quic"]
+        )
+
+
+@pytest.fixture
+def opened(browser, tmp_path):
+    """Opens a page from a file, and checks that it loaded nothing else and logged nothing."""
+
+    @contextmanager
+    def open_page(text, **options):
+        path = tmp_path / "page.html"
+        path.write_text(text, encoding="utf-8")
+        requests, complaints = [], []
+        with browser.new_context(offline=True, **options) as context:
+            page = context.new_page()
+            page.on("request", lambda request: requests.append(request.url))
+            for event in ("console", "pageerror", "dialog"):
+                page.on(event, lambda what: complaints.append(what))
+            page.goto(path.as_uri())
+            yield page
+        assert requests == [path.as_uri()]
+        assert not complaints
+
+    return open_page
+
+
+@pytest.fixture(scope="module")
+def report():
+    return render_html_report(incident.summary_of(incident.records()))
+
+
+def charts_on(page):
+    return [each.get_attribute("data-chart") for each in page.locator("figure:has(svg)").all()]
+
+
+def test_report_leads_with_the_answer_and_has_every_chart_with_data(opened, report):
+    with opened(report) as page:
+        expect(page.locator(".tiles p").first).to_have_text(
+            "WALWrite has 72% of the LWLock waiting"
+        )
+        expect(page.locator("body > .warnings")).to_contain_text("server down")
+        assert set(charts_on(page)) == {
+            *("timeline", "locks", "time", "waits", "latency", "writers", "flame")
+        }
+        expect(page.locator("#instances table")).to_contain_text("public.orders")
+        expect(page.locator("#queries table")).to_contain_text(str(incident.QUERY_ID))
+        estimate = page.locator("#locks td.marked", has_text="~4.75s").first
+        expect(estimate).to_have_attribute("title", "4,750.0 ms, estimate")
+
+
+def test_pointing_at_a_mark_explains_it(opened, report):
+    with opened(report) as page:
+        page.locator("[data-chart=locks] [aria-label='WALWrite, Sync: 38.0s']").hover()
+        expect(page.locator("#tip")).to_have_text("WALWrite, Sync: 38.0s")
+        page.locator("h1").hover()
+        expect(page.locator("#tip")).to_be_hidden()
+
+
+def test_report_reads_without_scripts_and_fits_a_phone(opened, report):
+    with opened(report, java_script_enabled=False, viewport={"width": 390, "height": 800}) as page:
+        expect(page.locator("#locks tbody tr")).to_have_count(2)
+        assert page.locator("[data-chart=timeline] svg").bounding_box()["width"] < 390
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_sorting_goes_by_value_with_the_unmeasured_last(opened):
+    # As text, or as JavaScript numbers, each column would come out in another order.
+    rows = [
+        Row({"name": "b", "ms": 900.0, "id": 2**62 + 2}),
+        Row({"name": "d", "id": 2**62 + 1}),
+        Row({"name": "a", "ms": 2000.0, "id": -5}, {"ms": Mark.ESTIMATE}),
+        Row({"name": "c", "ms": 0.05, "id": 2**62 + 3}),
+    ]
+    columns = [Column("name"), Column("ms", "duration", "ms"), Column("id", "wide_id")]
+    with opened(render_html(Table("any", "Any", columns, rows))) as page:
+        orders = []
+        for name in ("ms", "ms", "id", "name"):
+            page.locator(f"[data-column={name}] button").press("Enter")
+            orders.append("".join(page.locator("td:first-child").all_inner_texts()))
+        assert orders == ["abcd", "cbad", "cbda", "abcd"]
+        expect(page.locator("[aria-sort]")).to_have_attribute("aria-sort", "ascending")
+
+
+@pytest.fixture
+def only_tables(monkeypatch):
+    """Makes a report of just the given tables."""
+
+    def use(*tables):
+        by_name = {table.name: table for table in tables}
+        for module in (material, html_page):
+            monkeypatch.setattr(module, "TABLES", by_name)
+        monkeypatch.setattr(material, "build_table", lambda name, *_: by_name[name])
+        return render_html_report(incident.summary_of([incident.header()]))
+
+    return use
+
+
+def test_long_table_is_folded_and_sorts_as_a_whole(opened, only_tables):
+    rows = [Row({"n": n}) for n in range(250)]
+    with opened(
+        only_tables(Table("many", "Many", [Column("n", "count")], rows, text_rows=9))
+    ) as page:
+        page.locator("[data-column=n]").click()
+        expect(page.locator("td:visible")).to_have_text([str(199 - n) for n in range(15)])
+        page.get_by_text("Show all 200 rows").click()
+        expect(page.locator("td:visible")).to_have_count(200)
+        expect(page.locator("#many")).to_contain_text("50 more rows are in --table many")
+
+
+def test_findings_come_before_everything_else(opened, only_tables):
+    finding = {"lock": "WALWrite", "evidence": MARKUP, "advice": "Batch the commits."}
+    findings = Table("findings", "", [Column(name) for name in finding], [Row(finding)])
+    with opened(only_tables(findings)) as page:
+        expect(page.locator("header + .findings li > *")).to_have_text(
+            ["WALWrite", MARKUP, "What to do. Batch the commits."]
+        )
+
+
+def test_names_and_labels_stay_text(opened):
+    made = incident.records(lock=MARKUP, labels={MARKUP: MARKUP, "variant": MARKUP})
+    with opened(render_html_report(incident.summary_of(made, by=("variant",)))) as page:
+        assert (page.locator("img").count(), page.locator("script").count()) == (0, 1)
+        expect(page.locator("header")).to_contain_text(f"{MARKUP}={MARKUP}")
+        assert MARKUP in page.locator("#locks td").all_inner_texts()
+        expect(page.locator("[data-chart=flame]")).to_contain_text("</svg>")
+
+
+def test_comparison_leads_with_its_conclusions(opened):
+    sides = incident.study("before"), incident.study("after", 1.5, "ProcArray")
+    with opened(render_html(build_comparison(compare_summaries(*sides)))) as page:
+        expect(page.locator("header + .conclusions")).to_contain_text("throughput +50.0%")
+        assert charts_on(page) == ["changes", "moved"]
+
+
+def test_empty_table_says_why():
+    assert "Record with --dsn." in render_html(Table("waits", "", [], empty="Record with --dsn."))
