@@ -60,10 +60,14 @@ class X86(Processor):
 
     def step(self, instruction: Any) -> int | None:
         self._instruction = instruction
-        # Prefixes such as lock and notrack change nothing here; rep does, and fails below.
+        # Prefixes such as lock and notrack change nothing here.
         name, operands = instruction.mnemonic.split()[-1], instruction.operands
         if name == "ret":
             return self._pop()
+        if instruction.mnemonic.startswith("rep"):
+            if self._read_register("rcx"):
+                raise EvaluationError("string instructions are followed only for empty strings")
+            return None
         if name == "call":
             target = self._get(operands[0])
             self._push(instruction.address + instruction.size)

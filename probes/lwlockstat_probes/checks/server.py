@@ -1,11 +1,13 @@
 """Checks of one running server: its binary, its settings, its collectors and its socket."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from typing import Literal
 
 from lwlockstat.errors import LwlockstatError
 from lwlockstat_probes.checks.check import Check
 from lwlockstat_probes.collectors.base import TraceOptions
+from lwlockstat_probes.collectors.choose import COLLECTORS, open_collector
 from lwlockstat_probes.sampling.owner import OwnerEndpoint
 from lwlockstat_probes.sampling.sql import SqlSampler
 from lwlockstat_probes.server import containers, procfs
@@ -76,39 +78,45 @@ def _query_ids(settings: dict[str, str]) -> Check:
 
 
 def _collectors(server: Server) -> Iterator[Check]:
-    """Building a collector verifies its programs, and leaves the server alone."""
-    from lwlockstat_probes.collectors.choose import COLLECTORS, open_collector
-
     any_works = False
     for name in COLLECTORS:
-        levels, gaps, errors = [], [], {}
-        for level in _LEVELS:
-            try:
-                collector = open_collector(name, server, TraceOptions(level=level))
-            except LwlockstatError as error:
-                errors[level] = error
-                continue
-            except (ImportError, OSError) as error:
-                # One collector's broken installation must not hide the state of the others.
-                errors[level] = LwlockstatError(f"it cannot start: {error}")
-                continue
-            levels.append(level)
-            gaps += [each for each in collector.method.missing if each not in server.missing]
-            collector.close()
-        any_works |= bool(levels)
-        if not levels:
+        gaps, errors = _try_levels(name, server)
+        any_works |= bool(gaps)
+        if not gaps:
             yield Check.from_error(f"{name} collector", "limited", errors["full"])
             continue
-        sentences = [f"ready for --level {' and '.join(levels)}."]
-        sentences += [f"Not {level}: {e.message.rstrip('.')}." for level, e in errors.items()]
-        yield Check(
-            f"{name} collector",
-            "limited" if errors else "ok",
-            " ".join([*sentences, *dict.fromkeys(gaps)]),
-            next((error.hint for error in errors.values()), None),
-        )
+        first, *others = gaps.values()
+        common = [gap for gap in first if all(gap in each for each in others)]
+        lines = [" ".join([f"ready for --level {' and '.join(gaps)}.", *common])]
+        for level, each in gaps.items():
+            if own := [gap for gap in each if gap not in common]:
+                lines.append(" ".join([f"At {level}:", *own]))
+        lines += [f"Not {level}: {error.message}" for level, error in errors.items()]
+        remedy = next((error.hint for error in errors.values()), None)
+        yield Check(f"{name} collector", "limited" if errors else "ok", "\n".join(lines), remedy)
     if not any_works:
         yield Check("tracing", "failed", "no collector works here", "See each collector above.")
+
+
+def _try_levels(
+    name: str, server: Server
+) -> tuple[dict[str, list[str]], dict[str, LwlockstatError]]:
+    """What each level that works would leave out, and why the others don't work.
+
+    Building a collector verifies its programs, and leaves the server alone.
+    """
+    gaps: dict[str, list[str]] = {}
+    errors: dict[str, LwlockstatError] = {}
+    for level in _LEVELS:
+        try:
+            with closing(open_collector(name, server, TraceOptions(level=level))) as collector:
+                gaps[level] = [e for e in collector.method.missing if e not in server.missing]
+        except LwlockstatError as error:
+            errors[level] = error
+        except (ImportError, OSError) as error:
+            # One collector's broken installation must not hide the state of the others.
+            errors[level] = LwlockstatError(f"it cannot start: {error}")
+    return gaps, errors
 
 
 def _sql(server: Server) -> Check:

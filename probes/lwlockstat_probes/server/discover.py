@@ -99,7 +99,7 @@ def find_again(target: Target) -> Target | None:
 
 def cluster_processes(target: Target) -> list[int]:
     """The chosen backends that still run, or else every child of the postmaster."""
-    children = procfs.children_of(target.postmaster_pid)
+    children = sorted(procfs.children_of(target.postmaster_pid))
     return children if target.pids is None else [pid for pid in children if pid in target.pids]
 
 

@@ -1,10 +1,11 @@
 """Names of tranches, wait events and backend types, as the server's own functions give them."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from lwlockstat_probes.binary.interpreter import Interpreter, Substitute
 from lwlockstat_probes.binary.interpreter_core import EvaluationError, Processor
+from lwlockstat_probes.server import procfs
 from lwlockstat_probes.server.memory import ProcessMemory
 
 LWLOCK_CLASS = 1
@@ -19,12 +20,9 @@ _NO_LOCKING: dict[str, Substitute] = {"LWLockAcquire": lambda _: 1, "LWLockRelea
 
 
 class Names:
-    def __init__(
-        self, interpreter: Interpreter, postmaster: ProcessMemory, children: Callable[[], list[int]]
-    ) -> None:
+    def __init__(self, interpreter: Interpreter, postmaster: ProcessMemory) -> None:
         self._interpreter = interpreter
         self._postmaster = postmaster
-        self._children = children
         self._inherited: dict[int, str | None] = {}
         self._registered: dict[int, str] = {}
         self._next_search: dict[int, float] = {}
@@ -52,7 +50,7 @@ class Names:
         now = time.monotonic()
         if tranche not in self._registered and now >= self._next_search.get(tranche, now):
             self._next_search[tranche] = now + _SEARCH_PAUSE_S
-            yield from reversed(self._children())
+            yield from reversed(procfs.children_of(self._postmaster.pid))
 
     def _tranche_in(self, process: ProcessMemory, tranche: int) -> str | None:
         return self._evaluate(process, "GetLWLockIdentifier", LWLOCK_CLASS << 24, tranche)

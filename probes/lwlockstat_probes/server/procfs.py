@@ -79,11 +79,12 @@ def inner_pid(pid: int) -> int:
 
 
 def children_of(pid: int) -> list[int]:
+    """Oldest first, where the kernel lists them."""
     if not Path("/proc/thread-self/children").exists():
         return [each for each in all_pids() if (s := status_of(each)) and s.parent == pid]
     # The kernel can skip a child when its sibling exits during the read, so read twice.
     listed = " ".join(read_text(pid, f"task/{pid}/children") for _ in range(2))
-    return sorted(set(map(int, listed.split())))
+    return list(dict.fromkeys(map(int, listed.split())))
 
 
 def file_id(path: str | Path) -> tuple[int, int] | None:

@@ -21,6 +21,7 @@ from lwlockstat_probes.server.target import Target
 _AT_ENTRY = 9
 _HELD_LOCK = struct.Struct("<QI4x")
 _MOST_WITNESSES = 8
+_SETUP_S = 0.3
 _STARTUP_PATIENCE_S = 2.0
 # BackgroundWorker starts with bgw_name and bgw_type.
 _WORKER_NAME_LENGTH = 96
@@ -57,7 +58,7 @@ class Server:
         self.load_bias = entry - int.from_bytes(header[24:], "little")
 
         self._interpreter = Interpreter(self.image, self.load_bias)
-        self._names = Names(self._interpreter, self._postmaster, self.children)
+        self._names = Names(self._interpreter, self._postmaster)
         witnesses = self._await_witnesses()
         self._shared_memory = self._shared_memory_address()
         self._settings = Settings(self._interpreter, self._postmaster)
@@ -88,8 +89,8 @@ class Server:
             ) from error
 
     def _await_witnesses(self) -> list[ProcessMemory]:
-        """Children that have set themselves up. A server has none for a moment as it starts."""
-        deadline = time.monotonic() + _STARTUP_PATIENCE_S
+        """The oldest children that have a PGPROC. A server has none for a moment as it starts."""
+        began = time.monotonic()
         while True:
             witnesses = []
             for child in map(ProcessMemory, self.children()):
@@ -97,10 +98,11 @@ class Server:
                     witnesses.append(child)
                 if len(witnesses) == _MOST_WITNESSES:
                     break
-            # Even a standby in early recovery has three, and the last to start may be unfinished.
-            if len(witnesses) >= 3 or (witnesses and time.monotonic() > deadline):
+            # With fewer than three, the server is stopping, or they are still setting up.
+            waited = time.monotonic() - began
+            if len(witnesses) >= 3 or (witnesses and waited > _SETUP_S):
                 return witnesses
-            if time.monotonic() > deadline or not self._is_alive():
+            if waited > _STARTUP_PATIENCE_S or not self._is_alive():
                 raise LwlockstatError(
                     f"the server with {self.target} is starting up or shutting down",
                     "Run this again once it has started.",
@@ -180,7 +182,7 @@ class Server:
         """For a lock in the main shared memory, which every process maps at one address."""
         return [
             pid
-            for pid in self.children()
+            for pid in sorted(self.children())
             if any(address == lock_address for address, _, _ in self.held_locks(pid) or ())
         ]
 

@@ -7,6 +7,7 @@ import struct
 import pytest
 
 from lwlockstat.errors import LwlockstatError
+from lwlockstat_cli.cluster import Cluster
 from lwlockstat_probes.server.discover import cluster_processes, find_again
 from lwlockstat_probes.server.layout import BUFFER_STRIDE, LOCK_STRIDE
 from lwlockstat_probes.server.memory import ProcessMemory
@@ -214,3 +215,16 @@ def test_a_crash_and_a_restart_are_followed(make_cluster, connect):
     cluster.start()
     assert find_again(server.target).postmaster_pid == cluster.pid
     assert not server.is_running()
+
+
+def test_a_standby_and_its_walsender_are_read(server, cluster):
+    with Cluster(cluster.settings, copy=cluster.copy, standby_of=cluster) as standby:
+        follower = server_of(standby)
+
+        def types(each):
+            seen = (seen_from_outside(each, pid) for pid in each.children())
+            return {row[1] for row in seen if row}
+
+        wait_until(lambda: {"startup", "walreceiver"} <= types(follower), "streaming")
+        wait_until(lambda: "walsender" in types(server), "a walsender")
+        assert follower.missing == server.missing
