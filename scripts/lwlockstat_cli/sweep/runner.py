@@ -130,7 +130,8 @@ class Runner:
         return Plan(
             Schedule(interval=study.interval),
             trace,
-            SqlPlan(stage.dsn),
+            # The helicopter table divides by the load's clients, so they must be the only ones.
+            None if run.is_detailed else SqlPlan(stage.dsn),
             collector=study.collector,
             allow_shared_binary=study.allow_shared_binary,
             labels=study.labels | run.labels,

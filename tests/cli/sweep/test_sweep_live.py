@@ -1,7 +1,5 @@
 """Whole sweeps, through the command."""
 
-import csv
-import io
 import os
 import signal
 
@@ -34,46 +32,53 @@ def sweep(cluster, folder, *arguments, **options):
 
 
 def test_one_sweep_yields_every_table(server_name, tmp_path):
-    study = tmp_path / "study"
     finished = run_lwlockstat(
-        *("sweep", "--clients", "1,8", "--variant", "logged", "--variant", "unlogged"),
-        *("--bindir", installation(server_name).bindir, "--scale", "2", "--level", "full"),
-        *("--set", "shared_buffers=1MB", "--latency-sample", "100%", "-o", study),
-        *("--duration", "1s", "--warmup", "0", "--repeats", "1"),
+        *("sweep", "--clients", "1,8", "--bindir", installation(server_name).bindir),
+        *("--scale", "2", "--set", "shared_buffers=1MB", "--level", "full", "-o", tmp_path),
+        *("--duration", "1s", "--warmup", "0", "--repeats", "1", "--latency-sample", "100%"),
         timeout=280,
     )
-    assert "[8/8]" in finished.stderr
+    assert "[4/4]" in finished.stderr
     assert "Throughput by number of clients" in finished.stdout
 
-    plain = lwlockstat.load(study / "logged", study / "unlogged")
-    assert {(run.level, run.header.method.commands) for run in plain.runs} == {("light", False)}
-    for run in plain.runs:
+    plain, detailed = tmp_path / "default", tmp_path / "default+commands"
+    for run in lwlockstat.load(plain).runs:
+        assert (run.level, run.header.method.commands) == ("light", False)
         assert run.samples.latencies.total() == run.load.transactions > 0
-    scaling = rows("scaling", study / "logged")
+    scaling = rows("scaling", plain)
     assert [row["clients"] for row in scaling] == [1, 8]
     assert scaling[1]["ratio"] == pytest.approx(scaling[1]["tps"] / scaling[0]["tps"])
+    assert sum(row["percent"] for row in rows("waits", plain)) == pytest.approx(100)
+    assert any(row["buffers_written"] for row in rows("writers", plain))
 
-    def wal_waits(variant):
-        events = rows("waits", study / variant)
-        assert sum(row["percent"] for row in events) == pytest.approx(100)
-        locks = rows("locks", study / f"{variant}+commands")
-        return sum(row["acquire_count"] or 0 for row in locks if row["lock"] == "WALWrite")
-
-    assert wal_waits("logged") > 10 * wal_waits("unlogged")
-    detailed = study / "logged+commands"
+    committed = 0
     for row in rows("helicopter", detailed):
-        # TPC-B sends seven simple queries a transaction.
-        assert row["command_count"] == pytest.approx(7 * row["tpm"] / 60, rel=0.5)
+        (run,) = lwlockstat.load(row["file"]).runs
+        committed += run.load.transactions
+        # TPC-B sends seven simple queries a transaction, and pgbench a few more to set up.
+        assert 0 <= row["command_count"] - 7 * run.load.transactions <= 20
         assert 0 < row["explained_s"] <= row["traced_s"]
         assert None not in (row["pgstat_s"], row["read_s"], row["wait_s"], row["response_s"])
-    assert any(row["requests_per_flush"] for row in rows("flushes", detailed))
-    assert any(row["buffers_written"] for row in rows("writers", study / "logged"))
+    (wal,) = (row for row in rows("flushes", detailed) if row["kind"] == "wal")
+    assert wal["requests"] >= committed / 2
 
-    for table in ("locks", "queues", "commands", "time", "latency", "scaling", "helicopter"):
-        assert rows(table, study), table
-    compared = run_lwlockstat("compare", study / "logged", study / "unlogged", "--format", "csv")
-    assert list(csv.DictReader(io.StringIO(compared.stdout)))
-    assert "measured differently" not in compared.stderr
+    for table in ("locks", "queues", "commands", "time", "latency", "cdf", "helicopter"):
+        assert rows(table, tmp_path), table
+    assert "per-message probes off against on" in run_lwlockstat("compare", plain, detailed).stderr
+
+
+def test_each_variant_gets_its_tables_size_and_settings(server_name, tmp_path):
+    bindir = installation(server_name).bindir
+    load = """psql -XAtc "SELECT 'tps = ' || current_setting('join_collapse_limit')
+        || (SELECT count(*) FROM pgbench_branches) || (relpersistence = 'u')::int
+        FROM pg_class WHERE relname = 'pgbench_accounts'" """
+    run_lwlockstat(
+        *("sweep", "--clients", "1", "--bindir", bindir, "--load", load, "-o", tmp_path),
+        *("--variant", "a", "--variant", "b:tables=unlogged,scale=2,join_collapse_limit=7"),
+        *(*SQL_ONLY, "--warmup", "1s"),
+        environment={"PATH": f"{bindir}:{os.defpath}"},
+    )
+    assert {row["variant"]: row["tps"] for row in rows("scaling", tmp_path)} == {"a": 810, "b": 721}
 
 
 def test_an_interrupted_sweep_resumes_with_the_same_plan_only(cluster, tmp_path):
@@ -109,7 +114,7 @@ def test_an_existing_server_is_written_to_only_on_request(make_cluster, tmp_path
     (script := tmp_path / "write.sql").write_text("INSERT INTO pgbench_history VALUES (2)")
     one = ("--clients", "1", *SQL_ONLY)
 
-    for refused in (("--", "-i"), ("--", "-N"), ("--set", "fsync=on"), ("--variant", "unlogged")):
+    for refused in (("--", "-N"), ("--set", "fsync=on")):
         sweep(cluster, tmp_path / "no", *one, *refused, status=2)
     failed = sweep(cluster, tmp_path / "write", *one, "--", "-f", script, status=1)
     assert "--allow-writes" in failed.stderr
