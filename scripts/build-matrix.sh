@@ -35,7 +35,6 @@ build() {
 	binaries/arm64) build_arm64_binary "$directory" ;;
 	kernels/5.10) build_kernel "$directory" bullseye ;;
 	kernels/6.1) build_kernel "$directory" bookworm ;;
-	tools/micromamba) build_micromamba "$directory" ;;
 	esac
 }
 
@@ -71,7 +70,7 @@ ensure_each() {
 	done
 }
 
-components=("${COMPILED[@]}" "${DOWNLOADED[@]}" tools/micromamba)
+components=("${COMPILED[@]}" "${DOWNLOADED[@]}")
 for component; do
 	[[ " ${components[*]} " == *" $component "* && $component != *" "* ]] ||
 		die "there is no component $component; choose from: ${components[*]}"

@@ -2,25 +2,12 @@
 # The matrix's servers. Each runs straight from the host, with its programs in DIRECTORY/bin.
 
 build_conda_server() {
-	local directory=$1 major=$2 micromamba
-	micromamba=$(find_micromamba)
+	local directory=$1 major=$2
+	command -v micromamba >/dev/null ||
+		die "install micromamba, which Debian does not package, in /usr/local/bin"
 	# Links into the package cache would share one inode between installations.
-	"$micromamba" create --yes --quiet --always-copy --root-prefix "$CACHE/conda" \
+	micromamba create --yes --quiet --always-copy --root-prefix "$CACHE/conda" \
 		--prefix "$directory" --override-channels --channel conda-forge "postgresql=$major"
-}
-
-# bookworm does not package micromamba; trixie does.
-find_micromamba() {
-	command -v micromamba && return
-	ensure tools/micromamba >&2
-	echo "$CACHE/tools/micromamba/usr/bin/micromamba"
-}
-
-build_micromamba() {
-	local directory=$1 packages
-	mapfile -t packages < <(with_dependencies trixie micromamba | grep -E '^(lib|zlib)')
-	unpack_packages trixie "$directory" micromamba "${packages[@]}"
-	use_own_libraries "$directory" "$directory/usr/bin/micromamba"
 }
 
 # conda-forge's servers keep their symbol table, unlike most packaged ones.
