@@ -1,0 +1,33 @@
+from contextlib import ExitStack, closing
+
+import pytest
+
+from lwlockstat_probes.collectors.base import TraceOptions
+from lwlockstat_probes.collectors.choose import open_collector
+from tests.support.inspection import server_of
+
+
+@pytest.fixture(scope="session")
+def light(cluster):
+    with closing(open_collector("libbpf", server_of(cluster), TraceOptions())) as collector:
+        yield collector
+
+
+@pytest.fixture(scope="session")
+def full(cluster):
+    with closing(open_collector("libbpf", server_of(cluster), TraceOptions("full"))) as collector:
+        yield collector
+
+
+@pytest.fixture(params=["light", "full"])
+def either(request, light, full):
+    return {"light": light, "full": full}[request.param]
+
+
+@pytest.fixture
+def make_collector():
+    """make_collector(cluster, *chosen_backends, **options)"""
+    with ExitStack() as collectors:
+        yield lambda cluster, *pids, **options: collectors.enter_context(
+            closing(open_collector("libbpf", server_of(cluster, *pids), TraceOptions(**options)))
+        )

@@ -1,0 +1,152 @@
+"""Who, which and where: planted causes must be named exactly."""
+
+import time
+
+import pytest
+from pytest import approx
+
+from tests.support.extension import force_waits, statement
+from tests.support.tracing import tracing
+
+pytestmark = pytest.mark.live
+
+
+def causes(trace, kind, lock):
+    found = (row for each in trace.intervals for row in getattr(each.causes, kind))
+    return sorted((row for row in found if row.lock == lock), key=lambda row: -row.wait_ns)
+
+
+@pytest.mark.every_server
+def test_the_planted_holder_gets_the_blame(cluster, connect, light):
+    holder, waiter = connect(cluster), connect(cluster)
+    with tracing(light) as trace:
+        force_waits(holder, waiter, count=11, hold_us=5000)
+    blamed = trace.row("blame", lock="test_alpha")
+    assert (blamed["holder_pid"], blamed["holder_type"], blamed["holder_phase"]) == (
+        holder.pid,
+        "client backend",
+        "Q",
+    )
+    assert blamed["wait_ms"] == approx(trace.total("wait_ms", lock="test_alpha"))
+    (longest,) = causes(trace, "long_waits", "test_alpha")
+    assert (longest.pid, longest.holder.pid) == (waiter.pid, holder.pid)
+    assert longest.wait_ns / 1e6 == trace.row(lock="test_alpha")["wait_max_ms"]
+
+
+@pytest.mark.every_server
+def test_a_hot_page_is_named(cluster, connect, light):
+    page = {"tranche": "BufferContent", "relation": "pgbench_accounts", "instance": 7}
+    with tracing(light) as trace:
+        force_waits(connect(cluster), connect(cluster), count=3, hold_us=2000, **page)
+    hottest = causes(trace, "instances", "BufferContent")[0]
+    filenode = int(cluster.psql("SELECT pg_relation_filenode('pgbench_accounts')"))
+    assert (hottest.relation.filenode, hottest.fork, hottest.block, hottest.count) == (
+        filenode,
+        "main",
+        7,
+        3,
+    )
+
+
+@pytest.mark.every_server
+def test_a_lock_manager_wait_names_its_table(cluster, connect, light):
+    waiter = connect(cluster)
+    lock_table = "BEGIN; LOCK pgbench_tellers IN SHARE MODE; COMMIT"
+    waiter.connection.execute(lock_table)
+    with tracing(light) as trace:
+        with connect(cluster).holding(tranche="LockManager", locks=16):
+            waiter.start_sql(lock_table)
+            waiter.wait_until_blocked()
+        waiter.finish()
+    hottest = causes(trace, "instances", "LockManager")[0]
+    assert hottest.relation.oid == int(cluster.psql("SELECT 'pgbench_tellers'::regclass::oid"))
+    assert hottest.instance.startswith("partition ")
+
+
+@pytest.mark.every_server
+def test_waits_go_to_their_query_and_session(cluster, connect, light):
+    waiter = connect(cluster, cluster.dsn + " application_name=planted")
+    identify = "SELECT queryid FROM pg_stat_statements WHERE query LIKE '%lwt_wait(%' AND calls = 1"
+    cluster.psql("SELECT pg_stat_statements_reset()")
+    with tracing(light) as trace:
+        force_waits(connect(cluster), waiter, count=3)
+    (row,) = causes(trace, "queries", "test_alpha")
+    assert (row.count, row.application, row.backend_type) == (3, "planted", "client backend")
+    assert row.query_id == (int(cluster.psql(identify)) if cluster.major > 13 else None)
+    ids = cluster.psql(
+        "SELECT datid, usesysid FROM pg_stat_activity WHERE application_name = 'planted'"
+    )
+    assert f"{row.database}|{row.user}" == ids
+
+
+@pytest.mark.every_server
+@pytest.mark.parametrize("extended", [False, True])
+def test_a_wait_while_parsing_is_not_the_previous_statements(cluster, connect, light, extended):
+    waiter = connect(cluster)
+    waiter.connection.execute(statement("acquire"))
+    connection, text = waiter.connection.pgconn, b"SELECT count(*) FROM pgbench_history"
+    with tracing(light) as trace:
+        with connect(cluster).holding(tranche="BufferMapping", locks=128):
+            connection.send_query_params(text, []) if extended else connection.send_query(text)
+            connection.flush()
+            waiter.wait_until_blocked()
+        waiter.finish()
+    assert [row.query_id for row in causes(trace, "queries", "BufferMapping")] == [None]
+
+
+def test_a_commit_time_wait_goes_to_the_statement(cluster, connect, light):
+    waiter, holder = connect(cluster), connect(cluster)
+    cluster.psql("SELECT pg_stat_statements_reset()")
+    connection = waiter.connection.pgconn
+    with tracing(light) as trace:
+        with holder.holding(tranche="ProcArray", mode="shared"):
+            connection.send_query_params(b"UPDATE pgbench_branches SET filler = NULL", [])
+            connection.flush()
+            waiter.wait_until_blocked()
+        waiter.finish()
+    expected = cluster.psql("SELECT queryid FROM pg_stat_statements WHERE query LIKE 'UPDATE%'")
+    assert trace.row(lock="ProcArray", phase="S")["wait_count"] == 1
+    assert [row.query_id for row in causes(trace, "queries", "ProcArray")] == [int(expected)]
+
+
+def test_keys_beyond_the_limit_are_counted_as_the_rest(cluster, connect, light):
+    holder, waiter = connect(cluster), connect(cluster)
+    with tracing(light) as trace:
+        for instance in range(70):
+            force_waits(holder, waiter, instance=instance)
+    rows = causes(trace, "instances", "test_alpha")
+    assert sum(row.count for row in rows) == 70
+    assert sum(row.rest for row in rows) == 1
+    assert sum(row.wait_ns for row in rows) / 1e6 == approx(
+        trace.total("wait_ms", lock="test_alpha")
+    )
+
+
+def test_a_long_queue_is_a_pileup_with_its_holder(cluster, connect, light):
+    holder, waiters = connect(cluster), [connect(cluster) for _ in range(3)]
+    with tracing(light) as trace:
+        with holder.holding():
+            for waiter in waiters:
+                waiter.start("acquire")
+                waiter.wait_until_blocked()
+            time.sleep(0.8)
+            last = trace.drain().causes.pileups[-1]
+        for waiter in waiters:
+            waiter.finish()
+    assert (last.lock, last.waiters, last.holder.pid) == ("test_alpha", 3, holder.pid)
+
+
+@pytest.mark.servers("system", "conda-17-stripped")
+def test_stacks_are_whole_or_say_that_they_are_not(cluster, connect, make_collector, server_name):
+    with tracing(make_collector(cluster, stacks=True)) as trace:
+        force_waits(connect(cluster), connect(cluster), count=3, hold_us=1000)
+    stacks = {row.role: row for row in causes(trace, "stacks", "test_alpha")}
+    assert stacks["waiter"].frames[-1] == "LWLockAcquire"
+    assert stacks["waiter"].wait_ns == stacks["holder"].wait_ns
+    if server_name == "system":
+        assert stacks["holder"].frames[-1] == "LWLockRelease"
+        assert {"PostmasterMain", "PostgresMain", "lwt_wait"} <= set(stacks["waiter"].frames)
+        # exec_simple_query is static, and must not take the name of the export before it.
+        after_main = stacks["waiter"].frames[stacks["waiter"].frames.index("PostgresMain") + 1]
+        assert after_main.startswith("postgres+0x")
+    assert stacks["waiter"].cut_short == (server_name != "system")

@@ -1,0 +1,87 @@
+"""What the light level learns without trapping: sampled holds, and where all the time went."""
+
+import os
+import time
+
+import pytest
+from pytest import approx
+
+from lwlockstat import Mark
+from tests.support.tracing import tracing
+
+pytestmark = pytest.mark.live
+
+
+def test_an_uncontended_lock_and_a_message_cause_no_trap(cluster, connect, light):
+    backend = connect(cluster)
+    with tracing(light):
+        for _ in range(50):
+            backend.run("acquire", count=100)
+        hits = {pid: process.probe_ns for pid, process in light._program.processes.items()}
+    assert hits[backend.pid] == 0
+
+
+@pytest.mark.every_server
+def test_a_sleeping_holder_is_measured_off_cpu(cluster, connect, light):
+    with tracing(light) as trace:
+        held = connect(cluster).run("acquire", count=20, hold_us=6000, gap_us=14_000, sleep=True)
+    row = trace.row(lock="test_alpha")
+    assert (row["phase"], row["hold_count"], row.marks["hold_ms"]) == ("Q", None, Mark.ESTIMATE)
+    assert row["hold_blocked_ms"] + row["hold_runqueue_ms"] == approx(held.hold_ns / 1e6, rel=0.05)
+    assert row["hold_blocked_ms"] >= 20 * 6 * 0.95
+
+
+def test_a_spinning_holder_is_sampled_within_its_error_bar(cluster, connect, light):
+    with tracing(light) as trace:
+        held = connect(cluster).run("acquire", count=3001, hold_us=293, gap_us=683, mode="shared")
+    row = trace.row(lock="test_alpha", mode="shared")
+    # Twice the 95% interval, so that chance alone does not fail this.
+    assert row["hold_ms"] == approx(held.hold_ns / 1e6, abs=2 * row["hold_error_ms"])
+    assert row["hold_error_ms"] < 0.25 * row["hold_ms"]
+    assert row["hold_blocked_ms"] < 0.05 * row["hold_ms"] < row["hold_cpu_ms"]
+
+
+def test_a_hold_that_spans_intervals_is_split_between_them(cluster, connect, light):
+    with connect(cluster).holding(locks=2), tracing(light) as trace:
+        for _ in range(2):
+            time.sleep(0.2)
+            trace.drain()
+    for interval in trace.intervals[:2]:
+        (hold,) = (row.sampled_hold for row in interval.locks if row.lock == "test_alpha")
+        assert hold.blocked_ns + hold.runqueue_ns == approx(2e9 * interval.seconds, rel=0.1)
+
+
+def test_the_share_of_cpu_in_lwlock_code(cluster, connect, light):
+    backend, shares = connect(cluster), []
+    for pattern in ({"count": 10**9, "max_ms": 700}, {"hold_us": 700_000}):
+        with tracing(light) as trace:
+            backend.run("acquire", **pattern)
+        profile = trace.intervals[0].cpu_profile
+        shares.append(profile.in_lwlock / profile.samples)
+    assert shares[0] > 0.02 > shares[1]
+
+
+@pytest.mark.parametrize("reconnect", [(), ("--connect",)])
+def test_time_adds_up_to_the_lifetime(cluster, either, reconnect):
+    with tracing(either) as trace:
+        load = cluster.start_pgbench("--no-vacuum", "--client=8", "--time=1", *reconnect)
+        time.sleep(0.5)
+        trace.drain()
+        load.wait()
+    seconds = sum(interval.seconds for interval in trace.intervals)
+    lifetime = sum(interval.lifetime_ns for interval in trace.intervals) / 1e9
+    assert trace.total("seconds", "time") == approx(lifetime, rel=0.02)
+    assert 0 < trace.total("seconds", "time", state="cpu") <= seconds * os.cpu_count()
+    assert trace.total("seconds", "time", wait_event="CheckpointerMain") == approx(
+        seconds, rel=0.05
+    )
+
+
+@pytest.mark.every_server
+def test_blocked_time_is_named_by_wait_event(cluster, connect, light):
+    connection = connect(cluster).connection
+    with tracing(light) as trace:
+        connection.execute("SELECT pg_sleep(0.3)")
+    assert trace.total("seconds", "time", state="blocked", wait_event="PgSleep") == approx(
+        0.3, rel=0.05
+    )

@@ -1,0 +1,65 @@
+"""Runs a collector inside the test's own process, which is quicker than `lwlockstat record`."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from lwlockstat import ReportOptions, Row, Summary, Table, build_table
+from lwlockstat.capture.header import FORMAT_VERSION, Header
+from lwlockstat.capture.interval import Interval
+from lwlockstat_probes.collectors.base import Collector
+
+
+class Trace:
+    def __init__(self, collector: Collector) -> None:
+        self.collector = collector
+        self.intervals: list[Interval] = []
+        self.lock = threading.Lock()
+
+    def drain(self) -> Interval:
+        with self.lock:
+            self.intervals.append(self.collector.drain())
+        return self.intervals[-1]
+
+    def table(self, name: str, **options: Any) -> Table:
+        summary = Summary(ReportOptions(**options))
+        header = Header(FORMAT_VERSION, self.collector.method)
+        summary.add_source("trace", [header, *self.intervals])
+        return build_table(name, summary)
+
+    def rows(self, name: str = "locks", **key: object) -> list[Row]:
+        return [row for row in self.table(name).rows if all(row[k] == v for k, v in key.items())]
+
+    def row(self, name: str = "locks", **key: object) -> Row:
+        (row,) = self.rows(name, **key)
+        return row
+
+    def total(self, column: str, name: str = "locks", **key: object) -> float:
+        return sum(row[column] or 0 for row in self.rows(name, **key))
+
+    def health(self, counter: str) -> int:
+        return self.total("value", "health", counter=counter)
+
+
+@contextmanager
+def tracing(collector: Collector, *, may_lose: bool = False) -> Iterator[Trace]:
+    """Attached for the length of the block. Unless `may_lose`, no event may be lost."""
+    trace, done = Trace(collector), threading.Event()
+
+    def keep_polling() -> None:
+        pause = 0.0
+        while not done.wait(pause):
+            with trace.lock:
+                pause = collector.poll()
+
+    collector.attach()
+    poller = threading.Thread(target=keep_polling)
+    poller.start()
+    try:
+        yield trace
+    finally:
+        done.set()
+        poller.join()
+        trace.intervals.append(collector.detach())
+    assert may_lose or trace.health("lost_events") == 0, [each.health for each in trace.intervals]
