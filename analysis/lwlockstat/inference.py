@@ -21,20 +21,8 @@ class Estimate:
         return Estimate(fmean(values), errors, count)
 
     def minus(self, other: "Estimate") -> "Estimate":
-        return self._combined(other, self.value - other.value, 1, 1)
-
-    def over(self, other: "Estimate") -> "Estimate":
-        """The quotient, whose error is taken to first order."""
-        value = self.value / other.value
-        return self._combined(other, value, 1 / other.value, value / other.value)
-
-    def _combined(self, other: "Estimate", value: float, own: float, others: float) -> "Estimate":
-        repeats = min(self.repeats, other.repeats)
-        if self.errors is None or other.errors is None:
-            return Estimate(value, None, repeats)
-        errors = [(error * own**2, freedom) for error, freedom in self.errors]
-        errors += [(error * others**2, freedom) for error, freedom in other.errors]
-        return Estimate(value, tuple(errors), repeats)
+        errors = self.errors + other.errors if self.errors and other.errors else None
+        return Estimate(self.value - other.value, errors, min(self.repeats, other.repeats))
 
     def interval(self, alpha: float = 0.05) -> tuple[float, float] | None:
         """Welch's interval, which misses the true value with probability `alpha`."""

@@ -18,4 +18,4 @@ def test_welchs_interval_with_equal_variances_is_students():
 
 
 def test_no_interval_unless_both_sides_have_repeats():
-    assert Estimate.mean([1, 2]).over(Estimate.mean([3])).interval() is None
+    assert Estimate.mean([1, 2]).minus(Estimate.mean([3])).interval() is None

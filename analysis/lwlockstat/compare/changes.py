@@ -1,8 +1,10 @@
 """One measure's change, and the rules that decide whether it is real."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean, variance
 from typing import Literal
 
 from lwlockstat.inference import Estimate
@@ -14,8 +16,38 @@ Family = Literal["throughput", "response", "locks", "waits"]
 # away the power to see a change in throughput.
 ALPHA: dict[Family, float] = {"throughput": 0.02, "response": 0.01, "locks": 0.015, "waits": 0.005}
 
+_LEAST_FLOOR = 1e-12
+# Two repeats can give an interval too wide for a float. A factor of e**30 says "unbounded" as well.
+_WIDEST_LOG = 30
+
 HIGHER, LOWER, NOISE = "higher", "lower", "within noise"
 TOO_SMALL, NOT_COMPARABLE = "too small to matter", "not comparable"
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One side's mean, with its error on a logarithmic scale.
+
+    Runs vary by factors rather than by amounts, so on a linear scale the larger side's noise
+    would hide even a fall to nothing. `floor` is added first, which gives zero a logarithm.
+    """
+
+    value: float
+    log: Estimate
+    floor: float
+
+    @staticmethod
+    def of(values: Sequence[float], floor: float = 0.0) -> "Figure":
+        floor = floor or _LEAST_FLOOR
+        mean, count, errors = fmean(values), len(values), None
+        if count > 1:
+            spread = variance([math.log(value + floor) for value in values])
+            # The squared relative error of a log-normal sample's mean.
+            errors = ((math.expm1(min(spread, _WIDEST_LOG)) / count, count - 1),)
+        return Figure(mean, Estimate(math.log(mean + floor), errors, count), floor)
+
+    def over(self, other: "Figure") -> "Figure":
+        return Figure(self.value / other.value, self.log.minus(other.log), _LEAST_FLOOR)
 
 
 @dataclass
@@ -24,8 +56,8 @@ class Change:
     family: Family
     clients: int | None
     unit: str
-    before: Estimate
-    after: Estimate
+    before: Figure
+    after: Figure
     # The lock or wait event.
     subject: str | None = None
     # Whether the values of each side are themselves estimates, as sampled hold times are.
@@ -40,7 +72,7 @@ class Change:
 
     @property
     def has_repeats(self) -> bool:
-        return self.before.errors is not None and self.after.errors is not None
+        return self.before.log.repeats > 1 and self.after.log.repeats > 1
 
     @property
     def is_real(self) -> bool:
@@ -56,9 +88,11 @@ def judge(changes: Sequence[Change]) -> None:
     tests = Counter(change.family for change in tested)
     for change in tested:
         alpha = ALPHA[change.family] / tests[change.family]
-        change.interval = change.after.minus(change.before).interval(alpha)
-        assert change.interval is not None
+        ends = change.after.log.minus(change.before.log).interval(alpha)
+        assert ends is not None
+        base = change.before.value + change.before.floor
+        low, high = (base * math.expm1(min(end, _WIDEST_LOG)) for end in ends)
+        change.interval = max(low, -change.before.value), high
         # Identical repeats leave an empty interval, which rounding alone must not decide.
-        rounding = 1e-9 * change.before.value
-        low, high = change.interval
+        rounding = 1e-9 * base
         change.verdict = HIGHER if low > rounding else LOWER if high < -rounding else NOISE

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from lwlockstat.compare import methods
-from lwlockstat.compare.changes import Change, Family, judge
+from lwlockstat.compare.changes import Change, Family, Figure, judge
 from lwlockstat.compare.locks import LockNames, changes_by_subject, lock_changes
 from lwlockstat.compare.sides import Cell, Pair, cells, pair_up
 from lwlockstat.errors import LwlockstatError
-from lwlockstat.inference import Estimate
 from lwlockstat.summary import Summary
 from lwlockstat.tables.latency import percentile_ms
 from lwlockstat.tables.scaling import FROM_SLICES
@@ -60,7 +59,7 @@ def _change(
 ) -> list[Change]:
     if not (old and new):
         return []
-    return [Change(measure, family, pair.clients, unit, Estimate.mean(old), Estimate.mean(new))]
+    return [Change(measure, family, pair.clients, unit, Figure.of(old), Figure.of(new))]
 
 
 def _throughput(pair: Pair, single: Pair | None) -> Iterator[Change]:
@@ -71,8 +70,8 @@ def _throughput(pair: Pair, single: Pair | None) -> Iterator[Change]:
         if single and single is not pair:
             bases = single.before.throughput[0], single.after.throughput[0]
             if all(map(any, bases)):
-                before = tps.before.over(Estimate.mean(bases[0]))
-                after = tps.after.over(Estimate.mean(bases[1]))
+                before = tps.before.over(Figure.of(bases[0]))
+                after = tps.after.over(Figure.of(bases[1]))
                 yield Change(
                     "ratio", "response", pair.clients, "", before, after, estimated=tps.estimated
                 )

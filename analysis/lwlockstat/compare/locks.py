@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from statistics import fmean
 
-from lwlockstat.compare.changes import NOT_COMPARABLE, TOO_SMALL, Change
+from lwlockstat.compare.changes import NOT_COMPARABLE, TOO_SMALL, Change, Figure
 from lwlockstat.compare.sides import Cell, Pair
-from lwlockstat.inference import Estimate
 from lwlockstat.readers.lock_names import DYNAMIC, NAMES_IN_8_3, current_name, matching_key
 from lwlockstat.summary.locks import LockKey, LockTotal
 from lwlockstat.summary.totals import Totals
@@ -126,10 +126,13 @@ def changes_by_subject(
 ) -> list[Change]:
     """A change for each key of the repeats' figures, the largest first. One that lacks it had 0."""
     sides = (before, after)
-    totals = [Estimate.mean([sum(repeat.values()) for repeat in side]) for side in sides]
+    sums = [[sum(repeat.values()) for repeat in side] for side in sides]
+    # Below what matters, a change by a large factor is still no change.
+    floor = SMALLEST_SHARE * max(map(fmean, sums))
+    totals = [Figure.of(side, floor) for side in sums]
     changes = []
     for subject in sorted({subject for side in sides for repeat in side for subject in repeat}):
-        old, new = (Estimate.mean([repeat.get(subject, 0.0) for repeat in side]) for side in sides)
+        old, new = (Figure.of([each.get(subject, 0.0) for each in side], floor) for side in sides)
         change = Change(measure, "locks", clients, unit, old, new, subject)
         matters = any(
             part.value >= SMALLEST_SHARE * total.value > 0

@@ -29,10 +29,10 @@ _COLUMNS = [
     # The rows have different units, so people get them as text.
     Column("what", label="measure", key=True, audience="people"),
     *(Column(f"{name}_text", "number", label=name, audience="people") for name in _FIGURES[:3]),
-    Column("interval", "number", audience="people"),
     Column("verdict"),
+    Column("interval", "number", audience="people"),
 ]
-_LABELS = {"ratio": "ratio to 1 client", "total_wait": "wait, all locks"}
+_LABELS = {"ratio": "ratio to 1 client", "total_wait": "total wait"}
 
 
 def check_table_name(name: str) -> None:
@@ -74,14 +74,18 @@ def _main_changes(changes: list[Change]) -> list[Change]:
 
 def _row(change: Change) -> Row:
     label = _LABELS.get(change.measure, change.measure.replace("_", " "))
+    # The divisor is said once, in the label, to keep the row narrow.
+    unit, slash, divisor = change.unit.partition("/")
+    if change.family == "locks":
+        label += slash + divisor
     row = Row(
         {
             "clients": change.clients,
             "measure": change.measure,
             "wait_event" if change.family == "waits" else "lock": change.subject,
             "unit": change.unit or None,
-            "repeats_before": change.before.repeats,
-            "repeats_after": change.after.repeats,
+            "repeats_before": change.before.log.repeats,
+            "repeats_after": change.after.log.repeats,
             "what": f"{label} {change.subject}" if change.subject else label,
             "verdict": change.verdict,
         }
@@ -89,13 +93,12 @@ def _row(change: Change) -> Row:
     marks = [Mark.ESTIMATE if flag else None for flag in change.estimated]
     for side, estimate, mark in zip(_FIGURES, (change.before, change.after), marks, strict=False):
         row.set(side, estimate.value, mark)
-        row.set(f"{side}_text", words.amount(estimate.value, change.unit), mark)
+        row.set(f"{side}_text", words.amount(estimate.value, unit), mark)
     mark = marks[0] or marks[1]
     differences = (change.difference, *(change.interval or ()))
     for name, percent, difference in zip(_FIGURES[2:], _PERCENTS, differences, strict=False):
         row.set(name, difference, mark)
         row.set(percent, change.as_percent(difference), mark)
     row.set("change_text", words.step(change, change.difference), mark)
-    if change.interval:
-        row.set("interval", " to ".join(words.step(change, end) for end in change.interval))
+    row.set("interval", words.span(change))
     return row

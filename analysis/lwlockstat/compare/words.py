@@ -11,6 +11,7 @@ from lwlockstat.render.cells import format_duration, three_digits
 from lwlockstat.tables.model import NS_PER_MS
 
 _MOVES_SHOWN = 3
+_UNBOUNDED = 100
 
 
 def amount(value: float, unit: str, *, signed: bool = False) -> str:
@@ -26,16 +27,25 @@ def step(change: Change, difference: float) -> str:
     """A difference as a share of the value before, where that has a meaning."""
     percent = change.as_percent(difference)
     if percent is None or change.unit == "%":
-        return amount(difference, change.unit, signed=True)
+        return amount(difference, change.unit.partition("/")[0], signed=True)
     return f"{percent:+,.{1 if abs(percent) < 99.95 else 0}f}%"
+
+
+def span(change: Change) -> str | None:
+    """The interval, without an upper end that is too far away to say anything."""
+    if change.interval is None:
+        return None
+    low, high = change.interval
+    if high > _UNBOUNDED * max(change.before.value, change.after.value) > 0:
+        return f"{step(change, low)} or more"
+    return f"{step(change, low)} to {step(change, high)}"
 
 
 def _throughput(change: Change) -> str:
     text = f"throughput {step(change, change.difference)}"
     if change.interval is None:
         return text
-    low, high = (step(change, end) for end in change.interval)
-    return f"{text} ({low} to {high}{'' if change.is_real else ', ' + NOISE})"
+    return f"{text} ({span(change)}{'' if change.is_real else ', ' + NOISE})"
 
 
 def _moves(changes: list[Change]) -> str | None:

@@ -83,6 +83,14 @@ def test_a_against_a_rarely_reports_anything():
     assert sum(any(change.is_real for change in each.changes) for each in comparisons) <= 5
 
 
+def test_a_lock_that_stops_being_awaited_is_seen_through_noise():
+    generator = random.Random(4)
+    before = repeats(generator, 500, {"WALWrite": 2.0}, count=4, noise=0.4)
+    row = by_measure(compared(before, repeats(generator, 900, {}, count=4)))[8, "wait", "WALWrite"]
+    assert (row["verdict"], row["change_percent"]) == ("lower", -100)
+    assert row["change_percent_low"] == pytest.approx(-100)
+
+
 def test_identical_sides_show_no_difference():
     side = [run(100, {"WALWrite": 1.0}, number=number) for number in range(2)]
     assert compared(side, side).notes[0].startswith("No difference found")
