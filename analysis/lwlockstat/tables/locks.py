@@ -169,6 +169,11 @@ def _set_nowait(row: Row, acquire: TimingTotal, wait: TimingTotal, options: Repo
     unresolved = not options.raw and ns < acquire.resolution_ns + wait.resolution_ns
     if unresolved or ns < Z_95 * math.sqrt(acquire.variance):
         mark = Mark.BELOW_RESOLUTION
+    if ns < 0:
+        # The correction took off too much: the calls lasted at least as long as their waits.
+        waited_ms = total_ns(wait, options) / NS_PER_MS
+        row.set("acquire_ms", waited_ms, count_mark(acquire) or Mark.LOWER_BOUND)
+        row.set("acquire_avg_ms", ratio(waited_ms, acquire.count), row.marks["acquire_ms"])
     ms = max(ns, 0) / NS_PER_MS
     row.set("acquire_nowait_ms", ms, count_mark(acquire) or mark)
     row.set("acquire_nowait_avg_ms", ratio(ms, acquire.count), mark)

@@ -8,7 +8,6 @@ from lwlockstat.summary import ReportOptions, Summary
 from lwlockstat.summary.groups import natural_order
 from lwlockstat.summary.summary import refusing_overflow
 from lwlockstat.tables.model import Table
-from lwlockstat.tables.saved import restore
 
 # Each names a module of this package with `build(summary, options) -> Table`.
 TABLES = {
@@ -42,7 +41,11 @@ def build_table(name: str, summary: Summary, options: ReportOptions | None = Non
     options = options or summary.options
     with refusing_overflow("the input"):
         table: Table = import_module(f"{__package__}.{name}").build(summary, options)
-    restore(table, summary, options)
+    if any(run.header.saved_table for run in summary.runs):
+        # Late, because it brings in the readers, which the recorder does without.
+        from lwlockstat.tables.saved import restore
+
+        restore(table, summary, options)
     for key in options.by:
         if table.column(key) is None:
             raise UsageError(

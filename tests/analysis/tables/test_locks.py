@@ -61,6 +61,13 @@ def test_a_time_within_the_correction_s_error_is_marked_and_never_negative(timin
     assert row.marks["hold_ms"] == row.marks["hold_avg_ms"] == Mark.BELOW_RESOLUTION
 
 
+def test_the_correction_never_takes_acquire_below_its_waits():
+    row = only_row([header(), interval(0, full_row(acquire=Timing(2, 5 * MS, 2 * MS)))])
+    assert (row["acquire_ms"], row["wait_ms"], row["acquire_nowait_ms"]) == (4, 4, 0)
+    assert row.marks["acquire_ms"] == Mark.LOWER_BOUND
+    assert row.marks["acquire_nowait_ms"] == Mark.BELOW_RESOLUTION
+
+
 def test_the_light_level_estimates_hold_time_and_counts_no_holds():
     row = only_row(LIGHT)
     assert figures(row, "hold") == (None, 20, None)
