@@ -71,8 +71,8 @@ class Sampling:
                 self._sql.observe(record)
 
     def drain(self) -> list[Record]:
-        samplers = filter(None, (self._sql, self._system))
-        return [record for each in samplers for record in each.drain() if self._is_news(record)]
+        records = [record for each in (self._sql, self._system) if each for record in each.drain()]
+        return list(filter(self._is_news, records))
 
     def stop(self) -> list[Record]:
         if self._system is not None:

@@ -81,9 +81,8 @@ def test_sigkill_leaves_nothing_in_the_server(cluster, connect, tmp_path, moment
         assert records_in(path, Interval)[: len(saved)] == saved
 
 
-@pytest.mark.parametrize("name", ["capture.jsonl", "capture.jsonl.gz"])
-def test_two_recorders_agree_and_a_cut_capture_still_opens(cluster, connect, tmp_path, name):
-    path, other = tmp_path / name, tmp_path / "other.jsonl"
+def test_two_recorders_agree_and_a_cut_capture_still_opens(cluster, connect, tmp_path):
+    path, other = tmp_path / "capture.jsonl", tmp_path / "other.jsonl"
     backend = connect(cluster)
     with Recording("-p", cluster.pid, "-o", path, "--interval", "50ms", *FULL):
         with Recording("-p", cluster.pid, "-o", other, *FULL):

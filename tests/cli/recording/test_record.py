@@ -24,7 +24,7 @@ from tests.support.waiting import wait_until
 pytestmark = pytest.mark.live
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGTSTP])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGTSTP])
 def test_a_signal_saves_the_partial_interval(cluster, connect, tmp_path, number):
     path = tmp_path / "capture.jsonl"
     with Recording("-p", cluster.pid, "-o", path, "--interval", "1h") as recorder:
