@@ -154,7 +154,7 @@ def test_sharing_follows_the_running_binary_through_an_upgrade(make_cluster):
     upgraded = first.copy.postgres.with_name("new")
     shutil.copy2(first.copy.postgres, upgraded)
     upgraded.replace(first.copy.postgres)
-    assert procfs.binary_was_replaced(first.pid) and server_of(first).missing == []
+    assert procfs.binary_was_replaced(first.pid) and server_of(first).layout.held_lwlocks
     assert len(clusters_sharing_binary(target)) == 1
     second.restart()
     assert clusters_sharing_binary(target) == []

@@ -67,7 +67,8 @@ def test_backend_types_and_wait_events_are_those_of_pg_stat_activity(server, clu
         # Background processes change their events, so both views must match at one moment.
         activity = query(observer, ACTIVITY)
         same = all(row == seen_from_outside(server, row[0]) for row in activity)
-        return same and wanted <= {row[2] for row in activity} and activity
+        whole = wanted <= {row[2] for row in activity} and "parallel worker" in str(activity)
+        return same and whole and activity
 
     try:
         with holder.holding(tranche="test_beta"):
@@ -113,17 +114,17 @@ def test_every_wait_event_has_a_name(server, cluster, connect):
         assert listed - names == set()
 
 
+@pytest.mark.servers("conda-17-stripped", "conda-18", "debian-17", "debian-18")
 def test_an_extensions_own_wait_event_is_named(server, cluster, connect):
-    """dblink registers one from version 17, and used the shared `Extension` before."""
+    """Extensions can register their own from version 17, and dblink does."""
     observer, caller = connect(cluster), connect(cluster)
     caller.connection.execute("CREATE EXTENSION IF NOT EXISTS dblink")
     remote = f"{cluster.dsn} application_name=remote".replace("'", "''")
     query(observer, "SELECT pg_advisory_lock(2)")
     caller.start_sql(f"SELECT * FROM dblink('{remote}', 'SELECT pg_advisory_lock(2)') AS t(x text)")
-    if server.major >= 17:
-        expected = (caller.pid, "client backend", "Extension", "DblinkGetResult")
-        wait_until(lambda: expected in query(observer, ACTIVITY), "dblink to wait", timeout=30)
-        assert seen_from_outside(server, caller.pid) == expected
+    expected = (caller.pid, "client backend", "Extension", "DblinkGetResult")
+    wait_until(lambda: expected in query(observer, ACTIVITY), "dblink to wait", timeout=30)
+    assert seen_from_outside(server, caller.pid) == expected
 
 
 def test_the_status_entry_gives_user_database_application_and_query(server, cluster, connect):

@@ -2,7 +2,9 @@
 
 import os
 import signal
+from contextlib import suppress
 
+import psycopg
 import pytest
 
 from lwlockstat.capture.snapshot import LockState
@@ -167,6 +169,8 @@ def test_a_thousand_snapshots_of_a_healthy_loaded_server_flag_nothing(cluster, c
     finally:
         for backend in fighters:
             backend.connection.cancel()
+            with suppress(psycopg.errors.QueryCanceled):
+                backend.finish()
     waits = [row for each in snapshots for row in each.locks if row.state == "waiting"]
     assert any(row.blocked_by for row in waits)
     assert not any(row.pid in row.blocked_by for row in waits)
