@@ -19,7 +19,7 @@ from lwlockstat_cli.top.views import DEFAULT_SORT, DRILL_DOWNS, VIEWS, Choice, F
 
 _TICK_S = 0.1
 # While a long capture loads, redrawing more often than this would only slow that down.
-_GROWTH_REDRAW_S = 1.0
+_GROWTH_REDRAW_S = 2.0
 _SHORT_SCREEN, _TALL_SCREEN = 18, 32
 _DETAIL_LINES, _TALL_DETAIL_LINES = 6, 12
 

@@ -13,7 +13,9 @@ from lwlockstat_cli.top.views import DRILL_DOWNS, MAX_ROWS, VIEWS, Choice
 
 
 def _spread(left: Text, right: Text, width: int) -> Text:
-    left.truncate(max(width - right.cell_len - 1, 0), overflow="ellipsis", pad=True)
+    if (room := width - right.cell_len - 1) < 1:
+        return right
+    left.truncate(room, overflow="ellipsis", pad=True)
     return Text.assemble(left, " ", right)
 
 
@@ -26,6 +28,8 @@ def title_line(player: Player, width: int) -> Text:
     if header:
         parts.append(header.method.level)
     right = Text.assemble(_moment(player), " ", _state(player))
+    if right.cell_len >= width:
+        right = _state(player)
     return _spread(Text(printable("  ".join(parts)), "bold"), right, width)
 
 

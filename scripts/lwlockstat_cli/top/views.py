@@ -177,6 +177,8 @@ def fit(table: Table, view: str, width: int) -> list[Fitted]:
         column = table.column(name)
         if column is None or all(row[name] in (None, "") for row in rows):
             continue
+        if column.kind == "number":
+            column = replace(column, decimals=2)
         cells = [format_cell(column, row) for row in rows]
         fitted.append(Fitted(column, heading, _natural_width(column, heading, cells), cells))
     kept = []
