@@ -19,10 +19,11 @@ self uint64_t release_at;
 int named[int];
 self int queue;
 this int ended, times;
+this uint64_t key;
 
-/* A process may hold one shared lock several times over. */
-self int times[uint64_t], held_as[uint64_t, int];
-self uint64_t held_at[uint64_t, int];
+/* The top byte of a key tells repeated holds of one shared lock apart. */
+self int times[uint64_t], held_as[uint64_t];
+self uint64_t held_at[uint64_t];
 
 dtrace:::BEGIN
 {
@@ -136,7 +137,7 @@ postgresql*:::lwlock-acquire-return
 }
 
 postgresql*:::lwlock-acquire-return
-/this->ended && !arg3/
+/this->ended && !arg3 && arg2 != 2/
 {
 	@failed_count[this->name, this->tranche, this->mode, this->phase] = count();
 }
@@ -146,9 +147,10 @@ postgresql*:::lwlock-acquire-return
 {
 	this->times = self->times[arg0] + 1;
 	self->times[arg0] = this->times;
-	self->held_as[arg0, this->times] = self->call_tranche << 16 | self->call_mode << 8 |
+	this->key = arg0 + ((uint64_t)this->times << 56);
+	self->held_as[this->key] = self->call_tranche << 16 | self->call_mode << 8 |
 	    self->call_phase;
-	self->held_at[arg0, this->times] = timestamp;
+	self->held_at[this->key] = timestamp;
 }
 
 postgresql*:::lwlock-release-enter
@@ -161,18 +163,19 @@ postgresql*:::lwlock-release-enter
 /self->times[arg0]/
 {
 	this->times = self->times[arg0];
-	self->release_tranche = self->held_as[arg0, this->times] >> 16;
-	self->release_mode = self->held_as[arg0, this->times] >> 8 & 255;
-	self->release_phase = self->held_as[arg0, this->times] & 255;
+	this->key = arg0 + ((uint64_t)this->times << 56);
+	self->release_tranche = self->held_as[this->key] >> 16;
+	self->release_mode = self->held_as[this->key] >> 8 & 255;
+	self->release_phase = self->held_as[this->key] & 255;
 	this->tranche = self->release_tranche;
 	this->name = name[this->tranche];
 	this->mode = modes[self->release_mode];
 	this->phase = self->release_phase;
 	@hold_count[this->name, this->tranche, this->mode, this->phase] = count();
 	@hold_ns[this->name, this->tranche, this->mode, this->phase] =
-	    sum(timestamp - self->held_at[arg0, this->times]);
-	self->held_as[arg0, this->times] = 0;
-	self->held_at[arg0, this->times] = 0;
+	    sum(timestamp - self->held_at[this->key]);
+	self->held_as[this->key] = 0;
+	self->held_at[this->key] = 0;
 	self->times[arg0] = this->times - 1;
 	self->release_at = timestamp;
 }

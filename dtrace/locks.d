@@ -194,8 +194,7 @@ pid*::LWLockWaitForVar:return
 }
 
 postgresql*:::lwlock-condacquire-fail,
-postgresql*:::lwlock-acquire-or-wait-fail,
-pid*::LWLockWaitForVar:return
+postgresql*:::lwlock-acquire-or-wait-fail
 /this->ended/
 {
 	@failed_count[this->name, this->tranche, this->mode, this->phase] = count();

@@ -37,7 +37,7 @@ def _wrapper(tracer: str) -> tempfile.TemporaryDirectory:
         libraries = Path(directory.name, "lib")
         ignore = shutil.ignore_patterns(*_BROKEN_LIBRARIES)
         shutil.copytree(next(root.glob("usr/lib/*/dtrace")), libraries, ignore=ignore)
-        command += ["-x", f"syslibdir={libraries}"]
+        command = ["env", f"DTRACE_OPT_SYSLIBDIR={libraries}", *command]
     wrapper = Path(directory.name, program.name)
     wrapper.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
     wrapper.chmod(0o755)

@@ -68,7 +68,8 @@ class Totals:
         """Locks taken and not yet seen released."""
         return sum(
             values["acquire_count", 0] - values["failed_count", 0] - values["hold_count", 0]
-            for values in self.counters.values()
+            for key, values in self.counters.items()
+            if isinstance(key, LockKey) and key.mode != "until_free"
         )
 
 

@@ -15,7 +15,6 @@ from lwlockstat_probes.server.server import Server
 
 _IN_CLUSTER = "(pid == $1 || curtask->real_parent->tgid == $1)"
 _MOST_CHOSEN = 64
-_UNTIL_FREE = 2
 
 
 def return_probes_can_kill(release: str, machine: str) -> bool:
@@ -81,12 +80,11 @@ class BpftraceCollector(ScriptCollector):
         if address is not None and client is not None:
             definitions["IS_CLIENT"] = f"(*uptr((int32 *){address:#x}) == {client})"
         if function := server.image.symbols.get("LWLockWaitForVar"):
-            register = "ip" if server.image.machine == "x86_64" else "pc"
-            offset = f'(uint64)(reg("{register}") - {function.address + server.load_bias:#x})'
-            # The probes there give mode 0.
-            definitions["WAIT_MODE"] = (
-                f"(arg1 + {_UNTIL_FREE} * (int64)({offset} < {function.size}))"
-            )
+            at = 'reg("ip")' if server.image.machine == "x86_64" else 'reg("pc")'
+            start = function.address + server.load_bias
+            # The two signs differ only inside the function.
+            signs = f"({at} - {start:#x}) ^ ({at} - {start + function.size:#x})"
+            definitions["UNTIL_FREE"] = f"((({signs}) >> 62) & 2)"
         for name, value in definitions.items():
             text = re.sub(f"(?m)^#define {name} .*", f"#define {name} {value}", text)
         if pids := server.target.pids:

@@ -35,8 +35,8 @@ def script(
         width = max(map(len, scripts))
         for each, path in scripts.items():
             print(f"{each:{width}}  {_summary(path)}")
-    elif path := scripts.get(name.removeprefix("bpftrace/").removeprefix("dtrace/")):
-        sys.stdout.write(path.read_text())
+    elif chosen := scripts.get(name.removeprefix("bpftrace/").removeprefix("dtrace/")):
+        sys.stdout.write(chosen.read_text())
     else:
         near = [each for each in scripts if each.startswith(f"{name}.")] or scripts
         raise UsageError(f"there is no script named {name!r}", f"Name one of: {', '.join(near)}.")

@@ -1,0 +1,24 @@
+import re
+from pathlib import Path
+
+from tests.support.command import run_lwlockstat
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_lists_every_script_and_prints_one() -> None:
+    listed = [line.split()[0] for line in run_lwlockstat("script").stdout.splitlines()]
+    files = [*(ROOT / "bpftrace").iterdir(), *(ROOT / "dtrace").iterdir()]
+    assert sorted(listed) == sorted(path.name for path in files)
+    assert run_lwlockstat("script", "waits.bt").stdout == (ROOT / "bpftrace/waits.bt").read_text()
+
+
+def test_an_unknown_name_gets_the_nearest() -> None:
+    assert "waits.bt, waits.d." in run_lwlockstat("script", "waits", status=2).stderr
+    assert "no script named" in run_lwlockstat("script", "../README.md", status=2).stderr
+
+
+def test_scripts_with_return_probes_warn_of_seccomp() -> None:
+    for path in (ROOT / "bpftrace").iterdir():
+        header, body = path.read_text().split("*/", 1)
+        assert ("seccomp" in header) == bool(re.search("^uretprobe:", body, re.MULTILINE))

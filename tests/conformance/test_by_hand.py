@@ -1,0 +1,103 @@
+"""Every script, run as its header says, and its output read by `report`."""
+
+import csv
+import io
+import shutil
+import signal
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from lwlockstat_cli.cluster import Cluster, Program
+from lwlockstat_probes.collectors.script_files import all_scripts
+from tests.support.command import run_lwlockstat
+from tests.support.conformance import SCRIPT_COLLECTORS, Sums, cases, taken
+from tests.support.extension import Backend, force_waits
+from tests.support.servers import SYSTEM
+from tests.support.tracers import environment_for
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.live
+
+
+def start(tracer: str, script: Path, pid: int, seconds: int, scratch: Path) -> Program:
+    if tracer == "dtrace":
+        command = [script.with_name("run"), script.name]
+    else:
+        # The sid root sees only the temporary directory.
+        command = [shutil.copy(script, scratch)]
+    merged = ["sh", "-c", 'exec "$@" 2>&1', "sh", *command, str(pid), str(seconds)]
+    return Program(merged, timeout=280, environment=environment_for(tracer))
+
+
+def await_tracing(program: Program) -> None:
+    wait_until(lambda: "Tracing PID" in program.stdout or program.status is not None, timeout=240)
+    assert program.status is None, program.stdout
+
+
+@pytest.mark.servers(SYSTEM, "patched-15")
+@pytest.mark.parametrize("tracer", cases(SCRIPT_COLLECTORS))
+def test_each_script_until_interrupted(
+    tracer: str, server_name: str, cluster: Cluster, connect: Callable[..., Backend], tmp_path: Path
+) -> None:
+    scripts = [
+        path
+        for path in all_scripts().values()
+        if path.suffix == (".d" if tracer == "dtrace" else ".bt")
+        and ("patched" in path.name) == ("patched" in server_name)
+    ]
+    assert len(scripts) >= 3
+    holder, waiter = connect(cluster), connect(cluster)
+    # A probe can read a name only if the process has touched it, as the lookup here does.
+    waiter.value("tranche_id")
+    pid = waiter.pid if tracer == "dtrace" else cluster.pid
+    with ExitStack() as stack:
+        programs = [stack.enter_context(start(tracer, each, pid, 0, tmp_path)) for each in scripts]
+        for program in programs:
+            await_tracing(program)
+        waiter.value("tranche_id")
+        force_waits(holder, waiter, count=7, mode="shared")
+        for _ in range(3):
+            waiter.connection.execute("SELECT %s", [1], prepare=False)
+        waiter.value("tranche_id")
+        for program in programs:
+            program.send_signal(signal.SIGINT)
+        outputs = [program.wait() for program in programs]
+
+    for script, output in zip(scripts, outputs, strict=True):
+        path = tmp_path / f"{script.name}.txt"
+        path.write_text(output)
+        sums, job = Sums(path), script.stem.removesuffix("-patched")
+        if job == "commands":
+            table = run_lwlockstat("report", path, "--table", "commands", "--format", "csv").stdout
+            counts = {row["phase"]: row["count"] for row in csv.DictReader(io.StringIO(table))}
+            assert counts["E"] == "3"
+            assert sums.intervals[0].clients.wait_count >= 7
+            continue
+        table = run_lwlockstat("report", path, "--format", "csv").stdout
+        rows = {(row["lock"], row["mode"]): row for row in csv.DictReader(io.StringIO(table))}
+        assert rows["test_alpha", "shared"]["wait_count"] == "7", output
+        if job == "locks":
+            assert sums.counts("test_alpha", "shared", "Q") == taken(7, wait=7)
+        else:
+            assert rows["test_alpha", "shared"]["hold_count"] == ""
+        if job == "stacks":
+            stacks = [row for row in sums.intervals[0].causes.stacks if row.lock == "test_alpha"]
+            assert {row.frames[-1] for row in stacks} == {"LWLockAcquire"}
+            waited_ns = sums.lock("test_alpha", "shared")["wait_ns"]
+            assert sum(row.wait_ns for row in stacks) == waited_ns
+
+
+@pytest.mark.servers(SYSTEM)
+@pytest.mark.parametrize("tracer", cases(SCRIPT_COLLECTORS))
+def test_a_script_ends_on_time(
+    tracer: str, cluster: Cluster, connect: Callable[..., Backend], tmp_path: Path
+) -> None:
+    script = all_scripts()["waits.d" if tracer == "dtrace" else "waits.bt"]
+    path = tmp_path / "output.txt"
+    path.write_text(start(tracer, script, connect(cluster).pid, 1, tmp_path).wait())
+    (interval,) = Sums(path).intervals
+    assert interval.seconds >= 1
+    assert "counted nothing" in run_lwlockstat("report", path).stderr

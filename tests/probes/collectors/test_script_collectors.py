@@ -1,0 +1,130 @@
+"""What the conformance suite leaves out: refusals, cycles, gauges and torn reports."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from lwlockstat.errors import LwlockstatError, UsageError
+from lwlockstat.readers.script_totals import LockKey, Totals
+from lwlockstat_cli.cluster import Cluster
+from lwlockstat_probes.collectors import bpftrace
+from lwlockstat_probes.collectors.base import TraceOptions
+from lwlockstat_probes.collectors.bpftrace import BpftraceCollector, return_probes_can_kill
+from lwlockstat_probes.collectors.dtrace import DtraceCollector
+from lwlockstat_probes.collectors.script_ledger import Ledger
+from lwlockstat_probes.collectors.script_process import Report, ScriptProcess
+from tests.support.extension import Backend, force_waits
+from tests.support.inspection import server_of
+from tests.support.recordings import changed_bytes, total
+from tests.support.servers import SYSTEM
+
+
+def on_system_server(test: Callable) -> Callable:
+    return pytest.mark.live(pytest.mark.servers(SYSTEM)(test))
+
+
+def test_kernels_whose_return_probes_meet_seccomp() -> None:
+    for release in ("6.11.0-9-generic", "6.11.11", "6.12.13-amd64", "6.13-rc1", "6.13.2"):
+        assert return_probes_can_kill(release, "x86_64")
+        assert not return_probes_can_kill(release, "aarch64")
+    for release in ("4.18.0-553.el8", "6.10.14", "6.12.14", "6.12.100", "6.13.3", "6.14.0", "7.0"):
+        assert not return_probes_can_kill(release, "x86_64")
+
+
+def test_half_an_event_waits_for_the_next_report() -> None:
+    key = LockKey("XidGen", 3, "shared", "E")
+
+    def report(**values: int) -> Report:
+        totals = Totals(("locks.bt",))
+        totals.counters[key].update({(name, 0): value for name, value in values.items()})
+        return Report(totals, Counter(), 0, 0)
+
+    def news(ledger: Ledger, **values: int) -> dict[str, int]:
+        totals = Totals(("locks.bt",))
+        ledger.add_news(report(**values), totals, Counter())
+        return {name: value for (name, _), value in totals.counters[key].items()}
+
+    ledger = Ledger(report(acquire_count=5, acquire_ns=500))
+    assert news(ledger, acquire_count=6, acquire_ns=500, wait_count=1, wait_ns=80) == {}
+    assert news(ledger, acquire_count=6, acquire_ns=600, wait_count=1, wait_ns=80) == {
+        "acquire_count": 1,
+        "acquire_ns": 100,
+        "wait_count": 1,
+        "wait_ns": 80,
+    }
+
+
+def test_a_tracer_that_fails_is_quoted() -> None:
+    child = ScriptProcess("tracer", ["sh", "-c", "echo 'ERROR: no such probe' >&2; exit 1"])
+    with pytest.raises(LwlockstatError, match="ERROR: no such probe"):
+        child.report_after(0, 60)
+
+
+@on_system_server
+@pytest.mark.parametrize("collector", [BpftraceCollector, DtraceCollector])
+def test_refusals_name_the_remedy(
+    collector: type, cluster: Cluster, monkeypatch: pytest.MonkeyPatch, tmp_path: Path
+) -> None:
+    server = server_of(cluster)
+    for options in (TraceOptions(stacks=True), TraceOptions("full", budget=0.02)):
+        with pytest.raises(UsageError) as refusal:
+            collector(server, options)
+        assert "--collector libbpf" in refusal.value.hint
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(LwlockstatError) as refusal:
+        collector(server, TraceOptions())
+    assert f"package {collector.name}" in refusal.value.hint
+
+
+@pytest.mark.live
+@pytest.mark.servers("conda-17")
+def test_a_server_without_usdt_is_refused(cluster: Cluster) -> None:
+    with pytest.raises(LwlockstatError, match="--enable-dtrace"):
+        BpftraceCollector(server_of(cluster), TraceOptions())
+
+
+@on_system_server
+def test_no_return_probe_under_seccomp(cluster: Cluster, monkeypatch: pytest.MonkeyPatch) -> None:
+    server, host = server_of(cluster), ("Linux", "db", "6.12.9", "", "x86_64")
+    monkeypatch.setattr(os, "uname", lambda: os.uname_result(host))
+    monkeypatch.setattr(bpftrace.procfs, "status_field", lambda pid, name: ["2"])
+    for options in (TraceOptions("full"), TraceOptions(commands=True)):
+        with pytest.raises(LwlockstatError, match="seccomp"):
+            BpftraceCollector(server, options)
+    (command,) = BpftraceCollector(server, TraceOptions()).commands()
+    assert "uretprobe" not in " ".join(command)
+
+
+@on_system_server
+def test_cycles_chosen_backends_and_gauges(
+    cluster: Cluster, connect: Callable[..., Backend]
+) -> None:
+    holder, early, late, ignored = (connect(cluster) for _ in range(4))
+    server = server_of(cluster, early.pid, late.pid)
+    with closing(BpftraceCollector(server, TraceOptions(interval_s=1))) as collector:
+        with holder.holding():
+            early.start("acquire")
+            early.wait_until_blocked()
+            collector.attach()
+            late.start("acquire")
+            late.wait_until_blocked()
+            gauges = collector.drain().waiting
+        early.finish()
+        late.finish()
+        assert [(each.lock, each.waiters, each.lower_bound) for each in gauges] == [
+            ("test_alpha", 1, False),
+            ("test_alpha", 1, True),
+        ]
+        last = collector.detach()
+        assert (last.waiting, last.health) == ([], {"cut_by_start": 1})
+        assert changed_bytes(cluster.pid) == 0
+
+        force_waits(holder, late, count=2)
+        collector.attach()
+        force_waits(holder, ignored, count=3)
+        force_waits(holder, late, count=5)
+        assert total([collector.detach()], "test_alpha", "wait") == 5
