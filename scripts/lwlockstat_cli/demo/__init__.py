@@ -1,0 +1,1 @@
+"""`lwlockstat demo`: well-known kinds of contention, provoked on a throwaway cluster."""

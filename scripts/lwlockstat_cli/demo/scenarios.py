@@ -1,0 +1,202 @@
+"""The scenarios. They use nothing but SQL, settings and pgbench, on a stock server."""
+
+from lwlockstat_cli.demo.scenario import Scenario
+
+TOUR = Scenario(
+    "pgbench's TPC-B, with every acquire and release traced",
+    clients=8,
+    scale=8,
+    settings={"synchronous_commit": "on"},
+    level="full",
+    tables=("findings", "locks", "commands", "time"),
+)
+
+_WITH_INSTANCES = ("findings", "locks", "instances")
+
+
+def _orders(indexes: int) -> str:
+    columns = ", ".join(f"c{number} int" for number in range(1, 20))
+    extra = "".join(f"CREATE INDEX ON orders (c{number});" for number in range(1, indexes))
+    return f"""
+        CREATE TABLE orders (id int PRIMARY KEY, {columns});
+        INSERT INTO orders SELECT generate_series(1, 1000);
+        {extra} ANALYZE orders;"""
+
+
+def _loop(count: int, body: str) -> str:
+    """Many statements for one round trip, so that a small machine's time goes to the server."""
+    return f"DO $$ BEGIN FOR i IN 1..{count} LOOP {body}; END LOOP; END $$;"
+
+
+def _in_subtransaction(statement: str) -> str:
+    return f"BEGIN {statement}; EXCEPTION WHEN division_by_zero THEN NULL; END"
+
+
+_ITEMS = """
+    CREATE TABLE items (id int PRIMARY KEY, n int) WITH (fillfactor = 45);
+    INSERT INTO items SELECT generate_series(1, 2000), 0;
+    CREATE TABLE filler (n int);
+    ANALYZE;"""
+# A page of pg_subtrans covers 2,048 transactions, and the smallest default cache has 32 pages.
+_SPREAD_SUBTRANSACTIONS = _loop(
+    2000,
+    _in_subtransaction("UPDATE items SET n = n + 1 WHERE id = (i * 997) % 2000 + 1")
+    + f"; FOR j IN 1..70 LOOP {_in_subtransaction('INSERT INTO filler VALUES (j)')}; END LOOP"
+    + "; COMMIT",
+)
+_OVERFLOW = _loop(70, _in_subtransaction("INSERT INTO filler VALUES (i)"))
+_SHUFFLE = "CREATE TABLE keys AS SELECT id FROM items ORDER BY random();"
+_READ_ITEMS = "SELECT sum((SELECT n FROM items WHERE items.id = keys.id)) FROM keys"
+
+_COUNTERS = """
+    CREATE TABLE counters (id int PRIMARY KEY, n bigint, padding text) WITH (fillfactor = {});
+    INSERT INTO counters SELECT generate_series(0, 31), 0, repeat('x', {});"""
+_EVENTS = "CREATE UNLOGGED TABLE events (id bigserial, source int, PRIMARY KEY ({}));"
+_LOG = "CREATE TABLE log (client int, at timestamptz DEFAULT now());"
+_APPEND = "INSERT INTO log VALUES (:client_id)"
+_WIDE = """
+    CREATE TABLE wide (id int PRIMARY KEY, padding text) WITH (fillfactor = 10);
+    INSERT INTO wide SELECT generate_series(1, 4000), repeat('x', 500);
+    VACUUM ANALYZE wide;"""
+_SHARED_LOCKS = _loop(1, "PERFORM FROM items WHERE id % 50 = (random() * 49)::int FOR SHARE")
+
+SCENARIOS = {
+    "healthy": Scenario(
+        "a light load of reads and writes", "healthy", clients=4, scale=4, rate=200
+    ),
+    "fast-path": Scenario(
+        "each query plans over a table with 20 indexes",
+        "fast_path",
+        _loop(100, "EXECUTE 'SELECT FROM orders LIMIT 0'; COMMIT"),
+        setup=_orders(20),
+        tables=_WITH_INSTANCES,
+        remedy="15 unused indexes are dropped",
+        changes={"setup": _orders(5)},
+    ),
+    "hot-page": Scenario(
+        "each client updates a row of its own, and all the rows share a page",
+        "hot_page",
+        "UPDATE counters SET n = n + 1 WHERE id = :client_id",
+        setup=_COUNTERS.format(100, 0),
+        tables=_WITH_INSTANCES,
+        remedy="each row has a page to itself",
+        changes={"setup": _COUNTERS.format(10, 500)},
+    ),
+    "hot-index": Scenario(
+        "every insert goes to the last page of an index on a serial column",
+        "hot_page",
+        "INSERT INTO events (source) SELECT :client_id FROM generate_series(1, 200)",
+        setup=_EVENTS.format("id"),
+        tables=_WITH_INSTANCES,
+        remedy="the key starts with a column that differs between clients",
+        changes={"setup": _EVENTS.format("source, id")},
+    ),
+    "wal-flush": Scenario(
+        "tiny transactions, each of which waits for its commit to reach the disk",
+        "wal_flush",
+        _APPEND,
+        setup=_LOG,
+        settings={"synchronous_commit": "on"},
+        remedy="synchronous_commit is off",
+        changes={"settings": {"synchronous_commit": "off"}},
+    ),
+    "wal-insert": Scenario(
+        "many clients write WAL records as fast as they can",
+        "wal_insert",
+        "SELECT count(pg_logical_emit_message(false, 'demo', '')) FROM generate_series(1, 1000)",
+        settings={"fsync": False, "max_wal_size": "256MB"},
+    ),
+    "subtransactions": Scenario(
+        "an open transaction with over 64 subtransactions sends every reader to pg_subtrans",
+        "subtransactions",
+        _READ_ITEMS,
+        clients=16,
+        setup=_ITEMS + _SHUFFLE,
+        open_transaction=_OVERFLOW,
+        then=_SPREAD_SUBTRANSACTIONS,
+        remedy="the open transaction has no subtransactions",
+        changes={"open_transaction": "INSERT INTO filler SELECT generate_series(1, 70)"},
+    ),
+    "multixact": Scenario(
+        "many transactions lock the same rows FOR SHARE",
+        "multixact",
+        _SHARED_LOCKS,
+        setup=_ITEMS,
+        open_transaction="SELECT count(*) FROM (SELECT FROM items FOR SHARE) AS locked",
+    ),
+    "xact": Scenario(
+        "clients look up the status of more old transactions than the pg_xact cache holds",
+        "xact",
+        "SELECT count(txid_status((1000 + random() * 300000)::bigint))"
+        " FROM generate_series(1, 1000)",
+        setup="CREATE UNLOGGED TABLE filler (n int);"
+        + _loop(301_000, _in_subtransaction("INSERT INTO filler VALUES (i)")),
+        settings={"shared_buffers": "16MB"},
+        remedy="shared_buffers, which sizes that cache, is 128MB",
+        changes={"settings": {"shared_buffers": "128MB"}},
+    ),
+    "buffer-mapping": Scenario(
+        "the pages in use do not fit in shared_buffers",
+        "buffer_mapping",
+        "SELECT count((SELECT length(padding) FROM wide WHERE id = wanted))"
+        " FROM (SELECT (random() * 4000)::int AS wanted FROM generate_series(1, 500)) AS picks",
+        setup=_WIDE,
+        settings={"shared_buffers": "4MB"},
+        remedy="shared_buffers is 128MB",
+        changes={"settings": {"shared_buffers": "128MB"}},
+    ),
+    "procarray": Scenario(
+        "many connections take snapshots and end write transactions",
+        "procarray",
+        _loop(100, "PERFORM txid_current(); PERFORM count(*) FROM pg_am; COMMIT"),
+        clients=96,
+        remedy="a pool of 4 connections",
+        changes={"clients": 4},
+    ),
+    "statements": Scenario(
+        "there are more distinct statements than pg_stat_statements has room for",
+        "statements",
+        "\\set a random(1, 40)\n\\set b random(1, 40)\nSELECT c:a, c:b FROM report",
+        protocol="simple",
+        setup=f"CREATE TABLE report ({', '.join(f'c{n} int' for n in range(1, 41))});",
+        settings={"pg_stat_statements.max": 100},
+        remedy="pg_stat_statements.max is 5000",
+        changes={"settings": {"pg_stat_statements.max": 5000}},
+    ),
+    "overload": Scenario(
+        "far more busy clients than CPUs, so that holders lose their CPU",
+        "preemption",
+        _loop(200, "PERFORM pg_advisory_xact_lock_shared(1); COMMIT"),
+        clients=128,
+        remedy="a pool of 2 connections",
+        changes={"clients": 2},
+    ),
+    "standby": Scenario(
+        "readers on a standby pay for subtransactions on the primary",
+        "subtransactions",
+        "INSERT INTO filler VALUES (1); SELECT pg_sleep(0.1)",
+        clients=16,
+        protocol="simple",
+        setup=_ITEMS + _SHUFFLE,
+        open_transaction=_OVERFLOW,
+        then=_SPREAD_SUBTRANSACTIONS,
+        standby_script=_READ_ITEMS,
+    ),
+    "row-lock": Scenario(
+        "every client updates one row, and holds its lock for 10 ms",
+        "heavyweight",
+        "BEGIN;\nUPDATE counters SET n = n + 1 WHERE id = 0;\n\\sleep 10 ms\nCOMMIT;",
+        clients=8,
+        setup=_COUNTERS.format(100, 0),
+    ),
+    "notify": Scenario(
+        "every transaction runs NOTIFY, so they commit one at a time",
+        "heavyweight",
+        f"BEGIN;\n{_APPEND};\nNOTIFY changes;\nCOMMIT;",
+        setup=_LOG,
+        # As on a disk that takes 2 ms to flush.
+        settings={"synchronous_commit": "on", "commit_delay": 2000, "commit_siblings": 0},
+        remedy="no NOTIFY",
+        changes={"script": f"BEGIN;\n{_APPEND};\nCOMMIT;"},
+    ),
+}
