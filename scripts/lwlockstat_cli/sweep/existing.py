@@ -38,10 +38,11 @@ class ExistingServer:
 
         parameters = parse_dsn(dsn or "") | connection | parse_dsn(connection.get("dbname", ""))
         environment = dict(os.environ)
-        if target and not parameters.keys() & {"host", "hostaddr", "service"}:
+        if target and "service" not in parameters:
             environment = {k: v for k, v in environment.items() if k not in _ADDRESS_VARIABLES}
-            local = socket_directory_from_outside(target)
-            parameters = {"host": local or "localhost", "port": str(target.port)} | parameters
+            parameters.setdefault("port", str(target.port))
+            if not parameters.keys() & {"host", "hostaddr"}:
+                parameters["host"] = socket_directory_from_outside(target) or "localhost"
 
         owner = _owner_login(target) if target and dsn is None else None
         role = parameters.get("user") or environment.get("PGUSER")
@@ -55,7 +56,7 @@ class ExistingServer:
             # A service file would override the variables, and lead the load elsewhere.
             parameters = _checked_parameters(load_dsn, target)
             environment.pop("PGSERVICE", None)
-            dsn = dsn if owner or dsn is not None else load_dsn
+            dsn = None if owner else load_dsn
 
         environment |= _as_variables(parameters)
         if not writes:

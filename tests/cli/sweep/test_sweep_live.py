@@ -134,6 +134,17 @@ def test_a_load_that_would_go_to_another_cluster_is_refused(cluster, make_cluste
     assert "different cluster" in refused.stderr
 
 
+@pytest.mark.parametrize("login", ["--dsn user=postgres", "-- -h 127.0.0.1 -U postgres -t 50"])
+def test_the_target_fills_in_the_rest_of_the_address(cluster, tmp_path, login):
+    brief = ("--clients", "1", "--warmup", "0", "--repeats", "1", "--level", "sql")
+    length = () if "-t" in login.split() else ("--duration", "1s")
+    environment = {"PATH": os.defpath, "PGPASSWORD": cluster.password}
+    sweep(cluster, tmp_path, *brief, *length, *login.split(), environment=environment)
+    (run,) = lwlockstat.load(tmp_path).runs
+    assert run.header.server.port == cluster.port
+    assert run.load.transactions >= 50
+
+
 def test_the_users_own_load_over_a_dsn_keeps_the_password_out_of_the_files(cluster, tmp_path):
     load = 'psql -XAtc "SELECT \'tps = \' || 100 * $CLIENTS, pg_sleep($DURATION)" -F " "'
     path = f"{cluster.installation.bindir}:{os.defpath}"
