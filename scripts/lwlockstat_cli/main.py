@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import importlib.util
 import os
 import sys
 import textwrap
@@ -47,12 +46,12 @@ class _LazyGroup(typer.core.TyperGroup):
     """Imports only the subcommand that runs, which keeps `record` quick to start and small."""
 
     def list_commands(self, ctx: Any) -> list[str]:
-        return [name for name in SUBCOMMANDS if importlib.util.find_spec(_module_of(name))]
+        return list(SUBCOMMANDS)
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
-        if cmd_name not in self.list_commands(ctx):
+        if cmd_name not in SUBCOMMANDS:
             # Typer suggests the nearest of the commands that are loaded.
-            self.commands.update({name: _load(name) for name in self.list_commands(ctx)})
+            self.commands.update({name: _load(name) for name in SUBCOMMANDS})
             return None
         return _load(cmd_name)
 
@@ -63,12 +62,8 @@ class _LazyGroup(typer.core.TyperGroup):
             sys.stdout.flush()
 
 
-def _module_of(name: str) -> str:
-    return f"lwlockstat_cli.commands.{name}"
-
-
 def _load(name: str) -> Any:
-    module = importlib.import_module(_module_of(name))
+    module = importlib.import_module(f"lwlockstat_cli.commands.{name}")
     single = typer.Typer(add_completion=False, rich_markup_mode=None)
     settings = getattr(module, "CONTEXT_SETTINGS", None)
     register = single.command(name, epilog=_epilog(module.EXAMPLES), context_settings=settings)

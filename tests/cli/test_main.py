@@ -2,12 +2,11 @@ import os
 import subprocess
 import sys
 from importlib.metadata import version
-from pkgutil import iter_modules
 
 import pytest
 from typer.testing import CliRunner
 
-from lwlockstat_cli import commands, main, messages
+from lwlockstat_cli import main, messages
 from tests.support.command import LWLOCKSTAT, run_lwlockstat
 
 
@@ -16,7 +15,7 @@ def python(code, *arguments):
     return subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
 
 
-@pytest.mark.parametrize("command", ["", *(each.name for each in iter_modules(commands.__path__))])
+@pytest.mark.parametrize("command", ["", *main.SUBCOMMANDS])
 def test_help_ends_with_examples(command):
     result = CliRunner().invoke(main.app, [*command.split(), "--help"])
     assert result.exit_code == 0

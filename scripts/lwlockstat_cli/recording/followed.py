@@ -1,5 +1,7 @@
 """The traced cluster, as it lives through restarts, crashes and upgrades."""
 
+import ctypes
+import gc
 from dataclasses import replace
 
 from lwlockstat.capture.header import ServerInfo
@@ -25,7 +27,9 @@ class FollowedCluster:
         self._backends = _identities(self.target.pids or ())
         self._server = Server(self.target)
         options = replace(options, interval_s=interval_s)
-        return open_collector(self._collector, self._server, options)
+        collector = open_collector(self._collector, self._server, options)
+        _release_memory()
+        return collector
 
     def info(self) -> ServerInfo:
         return self._server.info()
@@ -56,6 +60,13 @@ class FollowedCluster:
 
     def others_on_binary(self) -> list[Target]:
         return discover.clusters_sharing_binary(self.target)
+
+
+def _release_memory() -> None:
+    """Disassembling and loading leave tens of megabytes that glibc would keep for good."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _shared_segment(target: Target) -> str | None:
