@@ -11,7 +11,7 @@ enum { FIRST_ARGUMENT = 14, SECOND_ARGUMENT = 13, STACK_POINTER = 19, PROGRAM_CO
 enum { CPU_FLAGS = 18 };
 /* Carry, parity, zero, sign and overflow. */
 #define pack_flags(flags)                                                                          \
-	(((flags)&1) | ((flags) >> 1 & 2) | ((flags) >> 4 & 12) | ((flags) >> 7 & 16))
+	((1 & (flags)) | ((flags) >> 1 & 2) | ((flags) >> 4 & 12) | ((flags) >> 7 & 16))
 #endif
 
 /* The verifier allows only fixed offsets into the context. */

@@ -9,7 +9,7 @@ from typing import Literal
 from lwlockstat.capture.base import Key, Mode, Part
 
 
-class Holder(Key):
+class Holder(Key, frozen=True):
     pid: int
     backend_type: str | None = None
     phase: str | None = None
@@ -27,7 +27,7 @@ class BlameRow(Part):
     rest: bool = False
 
 
-class RelationRef(Key):
+class RelationRef(Key, frozen=True):
     """A relation as the server addressed it: by file for a buffer, by OID for LockManager."""
 
     database: int

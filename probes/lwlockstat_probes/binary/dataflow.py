@@ -37,7 +37,7 @@ def propagate(
             continue
         after = code.machine.step(instruction, known[address])
         if results and instruction.flow is Flow.CALL and instruction.target in results:
-            after[code.machine.result] = results[instruction.target]
+            after[code.machine.result] = results[instruction.target or 0]
         for successor in _feasible_successors(code, instruction, after):
             old = known.get(successor)
             new = after if old is None else {k: v for k, v in old.items() if after.get(k) == v}

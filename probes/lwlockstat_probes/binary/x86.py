@@ -171,7 +171,7 @@ class X86:
             return source
         if name in ("movsx", "movsxd") and isinstance(source, int):
             sign = 1 << operands[1].size * 8 - 1
-            return (source & sign - 1) - (source & sign)
+            return int((source & sign - 1) - (source & sign))
         if name in ("add", "sub") and isinstance(source, int):
             old = self._load(instruction, operands[0], values)
             return self._offset(old, source if name == "add" else -source)

@@ -13,7 +13,7 @@ MODES: tuple[Mode, ...] = ("exclusive", "shared", "until_free")
 LWLOCK_CLASS = 0x01000000
 UNKNOWN_WAIT_EVENT = 0xFFFFFFFF
 
-ffi = FFI()
+ffi: Any = FFI()
 try:
     ffi.cdef((OBJECTS / "shared.h").read_text())
 except FileNotFoundError as error:
@@ -23,7 +23,7 @@ except FileNotFoundError as error:
     ) from error
 ffi.cdef("long syscall(long, ...); void *bsearch(void *, void *, size_t, size_t, void *);")
 # libc, which also carries the header's enum constants.
-native: Any = ffi.dlopen(None)
+native = ffi.dlopen(None)
 
 
 def new(struct: str, **fields: Any) -> Any:

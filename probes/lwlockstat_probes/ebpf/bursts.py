@@ -1,4 +1,4 @@
-"""`--budget`: attaching the per-call probes to a few processes at a time, as often as is affordable."""
+"""`--budget`: per-call probes on a few processes at a time, as often as is affordable."""
 
 import random
 import time

@@ -16,7 +16,8 @@ from lwlockstat_probes.ebpf.configure import encode_site, place_of
 from lwlockstat_probes.ebpf.links import Links
 from lwlockstat_probes.ebpf.program import Program
 
-_CALLS, _BATCHES = 100, 31
+# Batches are short, so that on a busy host most of them still run undisturbed.
+_CALLS, _BATCHES = 8, 301
 # Traps cost somewhat more amid a server's work than in a loop, where caches stay warm.
 _LEAST_RELATIVE_ERROR = 0.15
 

@@ -109,7 +109,7 @@ class CauseReader:
         return details
 
     def _query(self, key: Any) -> dict[str, Any]:
-        application: Any = ffi.string(key.application)
+        application = ffi.string(key.application)
         return {
             "query_id": _signed(key.query_id),
             "backend_type": self._server.backend_type_name(key.backend_type),

@@ -155,7 +155,7 @@ def _check(server: Server, options: TraceOptions) -> int:
     if "shstk" in procfs.status_field(target.postmaster_pid, "x86_Thread_features"):
         raise LwlockstatError(
             "this server runs with a hardware shadow stack, which uprobes can upset",
-            "Start it without glibc.cpu.hwcaps=SHSTK in GLIBC_TUNABLES, or use `snapshot` or --dsn.",
+            "Start it without SHSTK in GLIBC_TUNABLES, or use `snapshot` or --dsn.",
         )
     if len(target.pids or ()) > MOST_CHOSEN:
         raise LwlockstatError(

@@ -93,7 +93,7 @@ def encode_site(code: Code, site: Site) -> Any:
     return new(
         "site",
         taken_table=condition.taken if condition else 0,
-        test_reg=register(condition and condition.register),
+        test_reg=register(condition.register if condition else None),
         test_mask=condition.mask if condition else 0,
         events=[site.not_taken, site.taken],
         outcome=[operand(site.outcome_not_taken), operand(site.outcome_taken)],

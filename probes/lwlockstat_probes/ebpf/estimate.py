@@ -1,9 +1,11 @@
 """Scaling what bursts saw up to a whole interval, with an error for each row."""
 
 import math
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
 
 from lwlockstat_probes.ebpf.sums import CallRows, CommandKey, LockKey
 
@@ -45,51 +47,45 @@ class Estimator:
         """An interval too short for a burst of its own borrows the latest."""
         bursts, self._fresh = self._fresh or list(self._history)[-1:], []
         by_work = sum(burst.exposure.client_work for burst in bursts) >= _LEAST_WORK
-
-        def clients(exposure: Exposure) -> float:
-            return exposure.client_work if by_work else exposure.client_cpu_ns
-
-        def background(exposure: Exposure) -> float:
-            return exposure.background_ns
-
+        clients = attrgetter("client_work" if by_work else "client_cpu_ns")
         rows = CallRows()
-        variances: dict[LockKey | CommandKey, float] = {}
-        for yardstick, part in (
-            (clients, "locks"),
-            (background, "background"),
-            (clients, "commands"),
+        variances: defaultdict[LockKey | CommandKey, float] = defaultdict(float)
+        for part, yardstick, into in (
+            (attrgetter("locks"), clients, rows.locks),
+            (attrgetter("background"), attrgetter("background_ns"), rows.locks),
+            (attrgetter("commands"), clients, rows.commands),
         ):
-            seen = sum(yardstick(burst.exposure) for burst in bursts)
-            weight = max(yardstick(whole) / seen, 1) if seen > 0 else 1
-            into = rows.commands if part == "commands" else rows.locks
-            for burst in bursts:
-                for key, sums in getattr(burst.rows, part).items():
-                    into[key].add(sums, weight)
-            for key in {key for burst in bursts for key in getattr(burst.rows, part)}:
-                count = sum(_count(burst, part, key) for burst in bursts)
-                error = self._relative_error(part, key, yardstick, count, len(bursts))
-                variances[key] = variances.get(key, 0) + (error * count * weight) ** 2
-        counts = {key: sums.acquire.count for key, sums in rows.locks.items()}
-        for key, count in (*counts.items(), *((k, s.count) for k, s in rows.commands.items())):
-            rows.errors[key] = round(math.sqrt(variances[key]) / count, 4) if count else 1.0
+            for key, variance in self._scale(bursts, whole, part, yardstick, into):
+                variances[key] += variance
+        for key, variance in variances.items():
+            count = rows.locks[key].count if isinstance(key, LockKey) else rows.commands[key].count
+            rows.errors[key] = round(math.sqrt(variance) / count, 4) if count else 1.0
         return rows
 
-    def _relative_error(
+    def _scale(
         self,
-        part: str,
-        key: LockKey | CommandKey,
+        bursts: list[Burst],
+        whole: Exposure,
+        part: Callable[[CallRows], Mapping[Any, Any]],
         yardstick: Callable[[Exposure], float],
-        count: float,
-        bursts: int,
-    ) -> float:
-        pairs = [(_count(each, part, key), yardstick(each.exposure)) for each in self._history]
-        # However alike the bursts are, a few events are only a few events.
-        return max(ratio_spread(pairs) / math.sqrt(bursts), 1 / math.sqrt(max(count, 1)))
+        into: Mapping[Any, Any],
+    ) -> Iterator[tuple[LockKey | CommandKey, float]]:
+        """Add one part of the bursts' rows, scaled up. Yield the variance of each row's count."""
 
+        def count_in(burst: Burst, key: object) -> float:
+            return part(burst.rows)[key].count if key in part(burst.rows) else 0.0
 
-def _count(burst: Burst, part: str, key: LockKey | CommandKey) -> float:
-    sums = getattr(burst.rows, part).get(key)
-    return 0 if sums is None else float(getattr(sums, "acquire", sums).count)
+        seen = sum(yardstick(burst.exposure) for burst in bursts)
+        weight = max(yardstick(whole) / seen, 1) if seen > 0 else 1
+        for burst in bursts:
+            for key, sums in part(burst.rows).items():
+                into[key].add(sums, weight)
+        for key in {key for burst in bursts for key in part(burst.rows)}:
+            count = sum(count_in(burst, key) for burst in bursts)
+            pairs = [(count_in(each, key), yardstick(each.exposure)) for each in self._history]
+            # However alike the bursts are, a few events are only a few events.
+            variance = max((ratio_spread(pairs) * count) ** 2 / len(bursts), count)
+            yield key, variance * weight**2
 
 
 def ratio_spread(pairs: Sequence[tuple[float, float]]) -> float:

@@ -60,14 +60,14 @@ class RowBuilder:
                 blocked_ns=times.held_blocked[key],
                 runqueue_ns=times.held_runqueue[key],
             )
-        if settings.waits_with_call or key in calls.locks:
+        if settings.lock_calls:
             call = calls.locks.get(key) or CallSums()
             row.hold, row.release = call.hold.to_timing(), call.release.to_timing()
             row.acquire, row.failed = call.acquire.to_timing(), round(call.failed)
             row.retries = waits.retries.to_spread()
-        if key in calls.errors and row.acquire and row.wait:
+        if not settings.waits_with_call and row.acquire and row.wait:
             # Bursts time calls without their waits, since all waits are known exactly.
-            row.scaled_error = calls.errors[key]
+            row.scaled_error = calls.errors.get(key, 1.0)
             row.acquire = Timing(
                 row.acquire.count,
                 row.acquire.total_ns + row.wait.total_ns,
@@ -86,7 +86,9 @@ class RowBuilder:
 
 def group_commits(plan: Plan, locks: list[LockRow], totals: Mapping[int, int]) -> list[GroupCommit]:
     def requests(event: str, leaders: int) -> int:
-        return leaders + sum(row.wait.count for row in locks if row.wait and row.lock == event)
+        # PostgreSQL 17 changed the letter case of these names.
+        followers = (row.wait for row in locks if row.lock.casefold() == event.casefold())
+        return leaders + sum(wait.count for wait in followers if wait)
 
     found = []
     if plan.has(Event.FLUSH_REQUEST):

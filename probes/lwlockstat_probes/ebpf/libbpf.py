@@ -39,7 +39,7 @@ int bpf_program__set_log_buf(void *, char *, size_t);
 def _library() -> Any:
     ffi.cdef(_DECLARATIONS)
     try:
-        library: Any = ffi.dlopen("libbpf.so.1")
+        library = ffi.dlopen("libbpf.so.1")
     except OSError as error:
         raise LwlockstatError(
             "libbpf 1.x is not installed",

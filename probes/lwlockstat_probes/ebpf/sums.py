@@ -83,6 +83,10 @@ class CallSums:
     release: TimingSum = field(default_factory=TimingSum)
     failed: float = 0
 
+    @property
+    def count(self) -> float:
+        return self.acquire.count
+
     def add(self, other: "CallSums", weight: float = 1) -> None:
         self.hold.add(other.hold, weight)
         self.acquire.add(other.acquire, weight)

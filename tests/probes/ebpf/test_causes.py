@@ -106,7 +106,8 @@ def test_a_commit_time_wait_goes_to_the_statement(cluster, connect, light):
         waiter.finish()
     expected = cluster.psql("SELECT queryid FROM pg_stat_statements WHERE query LIKE 'UPDATE%'")
     assert trace.row(lock="ProcArray", phase="S")["wait_count"] == 1
-    assert [row.query_id for row in causes(trace, "queries", "ProcArray")] == [int(expected)]
+    (row,) = causes(trace, "queries", "ProcArray")
+    assert row.query_id == (int(expected) if cluster.major > 13 else None)
 
 
 def test_keys_beyond_the_limit_are_counted_as_the_rest(cluster, connect, light):

@@ -157,6 +157,7 @@ def test_group_commit_followers_have_their_own_row(cluster, connect, either):
                 backend.wait_until_blocked()
         for backend in backends:
             backend.finish()
-    assert trace.row(lock="ProcArrayGroupUpdate")["wait_count"] == 3
+    event = "ProcarrayGroupUpdate" if cluster.major >= 17 else "ProcArrayGroupUpdate"
+    assert trace.row(lock=event)["wait_count"] == 3
     (group,) = (each for each in trace.intervals[0].group_commits if each.kind == "procarray")
     assert (group.requests, group.flushes) == (4, 1)

@@ -144,7 +144,8 @@ def test_kernels_without_multi_uprobe_links(cluster, connect, make_collector, mo
 
 
 def test_a_budget_estimates_counts_and_keeps_waits_exact(cluster, connect, make_collector):
-    script = f"SELECT abalance FROM pgbench_accounts WHERE aid = 1; {statement('acquire', count=3, mode='shared')}"
+    script = "SELECT abalance FROM pgbench_accounts WHERE aid = 1;\n"
+    script += statement("acquire", count=3, mode="shared")
     with tracing(make_collector(cluster, level="full", budget=0.1)) as trace:
         output = cluster.pgbench("--client=4", "--time=4", script=script)
         force_waits(connect(cluster), connect(cluster), count=5, tranche="test_beta")

@@ -1,0 +1,1 @@
+"""Overhead, accuracy and footprint, measured beside the baselines. Run it with `make bench`."""

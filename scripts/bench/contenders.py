@@ -1,0 +1,119 @@
+"""lwlockstat's collectors and the baselines, each as something to attach for one window."""
+
+import io
+import os
+import signal
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from bench.windows import Wait
+from bench.workloads import Load
+from lwlockstat.capture.health import LOSSES
+from lwlockstat.capture.interval import Interval
+from lwlockstat.capture.writer import CaptureWriter
+from lwlockstat_cli.cluster import Program
+from lwlockstat_probes.collectors.base import TraceOptions
+from lwlockstat_probes.collectors.choose import open_collector
+from tests.support.servers import CACHE
+from tests.support.tracers import environment_for
+from tests.support.waiting import wait_until
+
+_TOOL_TIMEOUT_S = 240
+_PEER_PACKAGES = ("pg-lock-tracer==0.7.1", "prettytable", "wcwidth")
+
+
+class Ours:
+    """A collector that polls, and drains and encodes as often as `record` does by default."""
+
+    def __init__(self, load: Load, name: str, options: TraceOptions) -> None:
+        self.collector = open_collector(name, load.server, options)
+        self.intervals: list[Interval] = []
+        self._interval_s = self._until_drain = options.interval_s
+
+    @contextmanager
+    def __call__(self) -> Iterator[Wait]:
+        self.collector.attach()
+        try:
+            yield self._work
+        finally:
+            self.intervals.append(self.collector.detach())
+
+    def _work(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        self._until_drain -= seconds
+        while self._until_drain <= 0:
+            self._until_drain += self._interval_s
+            self.intervals.append(self.collector.drain())
+            CaptureWriter(io.BytesIO()).write(self.intervals[-1])
+        while time.monotonic() < end:
+            time.sleep(max(min(self.collector.poll(), end - time.monotonic()), 0))
+
+    def account(self) -> str:
+        intervals = self.intervals
+        lost = sum(each.health.get(name, 0) for each in intervals for name in LOSSES)
+        waits = sum(row.wait.count for each in intervals for row in each.locks if row.wait)
+        text = f"{lost} events lost, {waits / sum(each.seconds for each in intervals):,.0f} waits/s"
+        costs = [each.overhead for each in intervals if each.overhead]
+        if server_ns := sum(each.server_cpu_ns or 0 for each in costs):
+            text += f", probes {sum(each.probe_ns for each in costs) / server_ns:.1%} of server CPU"
+        return text
+
+    def close(self) -> None:
+        self.collector.close()
+
+
+@contextmanager
+def _tool(command: list[str], ready: str, environment: Mapping[str, str]) -> Iterator[Wait]:
+    unbuffered = {**environment, "PYTHONUNBUFFERED": "1"}
+    with Program(command, timeout=_TOOL_TIMEOUT_S, environment=unbuffered) as tool:
+        wait_until(lambda: ready in tool.stdout or tool.status is not None, ready, _TOOL_TIMEOUT_S)
+        if tool.status is not None:
+            raise RuntimeError(f"{command[0]} did not start: {tool.stderr[-500:]}")
+        yield time.sleep
+        tool.send_signal(signal.SIGINT)
+        tool.wait(check=False)
+
+
+@contextmanager
+def plain_bpftrace(load: Load) -> Iterator[Wait]:
+    script = Path(__file__).with_name("plain.bt").read_text()
+    script = script.replace("POSTGRES", str(load.cluster.copy.postgres))
+    with _tool(["bpftrace", "-B", "none", "-e", script], "attached", os.environ) as wait:
+        yield wait
+
+
+@contextmanager
+def pg_lw_lock_tracer(load: Load) -> Iterator[Wait]:
+    """It needs BCC, whose bindings belong to the system's Python."""
+    home = CACHE / "pg-lock-tracer"
+    program = f"{home}/bin/pg_lw_lock_tracer"
+    if not Path(program).exists():
+        create = ["/usr/bin/python3", "-m", "venv", "--system-site-packages", str(home)]
+        Program(create, timeout=120).wait()
+        Program([f"{home}/bin/pip", "install", "--no-deps", *_PEER_PACKAGES], timeout=300).wait()
+    command = [program, "--statistics", "-p", *map(str, load.backends)]
+    with _tool(command, "Ready to trace", environment_for("bcc")) as wait:
+        yield wait
+
+
+class WaitSampling:
+    """pg_wait_sampling cannot be unloaded, so its worker is stopped outside its windows."""
+
+    def __init__(self, load: Load) -> None:
+        self._worker = next(
+            pid
+            for pid in load.server.children()
+            if "pg_wait_sampling" in Path(f"/proc/{pid}/cmdline").read_text()
+        )
+        os.kill(self._worker, signal.SIGSTOP)
+
+    @contextmanager
+    def __call__(self) -> Iterator[Wait]:
+        os.kill(self._worker, signal.SIGCONT)
+        yield time.sleep
+        os.kill(self._worker, signal.SIGSTOP)
+
+    def close(self) -> None:
+        os.kill(self._worker, signal.SIGCONT)
