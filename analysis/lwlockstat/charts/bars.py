@@ -42,6 +42,8 @@ def ranked_bars(
     panels = list(dict.fromkeys(bar.panel for bar in bars))[:MAX_PANELS]
     ranking = [bar for bar in bars if same_scale or bar.panel == panels[0]]
     categories = _heaviest([(bar.category, bar.value) for bar in ranking], MAX_CATEGORIES)
+    unranked = [(bar.category, bar.value) for bar in bars if bar.category not in categories]
+    categories += _heaviest(unranked, MAX_CATEGORIES - len(categories))
     parts = _heaviest([(bar.part, bar.value) for bar in ranking], len(PALETTE))
     stacks: dict[str, dict[str, list[Bar]]] = {panel: defaultdict(list) for panel in panels}
     for bar in bars:

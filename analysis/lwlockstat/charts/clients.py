@@ -16,6 +16,9 @@ from lwlockstat.tables.model import Column, Row, Table, Value
 _HEIGHT = 210
 # Above the highest point, for the label of a peak and the line of linear scaling.
 _HEADROOM = 1.15
+_LONGEST_WHISKER = 1.4
+# The height of a label, as a share of the highest point.
+_LABEL_SHARE = 0.1
 _LABELLED_COUNTS = 14
 # Client counts that span this factor or more, as doubling ones do, get a logarithmic axis.
 _LOG_SPAN = 16
@@ -50,7 +53,7 @@ def _across(points: list[Point]) -> alt.X:
     axis = alt.Axis(
         title="clients (log scale)" if logarithmic else "clients",
         values=counts if len(counts) <= _LABELLED_COUNTS else alt.Undefined,
-        format="~g",
+        format=".1~f",
         labelOverlap="greedy",
     )
     if logarithmic:
@@ -111,6 +114,9 @@ def _helicopter(
     if (table := material.table("helicopter")) is None:
         return None
     table = _with_variants(table, material)
+    # A sweep times commands in runs of their own, and the three charts should show the same runs.
+    timed = [row for row in table.rows if row["command_count"] is not None]
+    table = replace(table, rows=timed or table.rows)
     found = {name: list(_points(table, measures)) for name, measures in panels.items()}
     curves = {name: points for name, points in found.items() if _is_curve(points)}
     if not curves:
@@ -158,10 +164,15 @@ def scaling(material: Material) -> Figure | None:
     ratios = list(_points(table, {"ratio": ""}))
     width = (WIDTH - 40) // (2 if ratios else 1)
     colour = colours(point["part"] for point in rates)
+    # Two repeats can give an interval so wide that it would flatten the curves.
+    ceiling = _LONGEST_WHISKER * max(point["value"] for point in rates)
+    cut = [point for point in rates if (point["tps_high"] or 0) > ceiling]
+    for point in cut:
+        point["tps_high"] = ceiling
     ranges = [
         {**point, "value": point["tps_low"]} for point in rates if point["tps_low"] is not None
     ]
-    peaks = [{**p, "text": f"peak at {p['clients']:g}"} for p in rates if p["peak"]]
+    peaks = _peak_labels(rates)
     extras = [
         plot(peaks)
         .mark_text(dy=-12, fontWeight="bold")
@@ -171,12 +182,24 @@ def scaling(material: Material) -> Figure | None:
     if ranges:
         whiskers = plot(ranges).mark_rule(opacity=0.55, aria=False)
         extras.append(whiskers.encode(y="value:Q", y2="tps_high:Q", color=colour))
-        caption = "Whiskers are 95% intervals over the repeats. "
+        caption = (
+            f"Whiskers are 95% intervals over the repeats{', cut off at the top' * bool(cut)}. "
+        )
     charts = [_panel("Transactions per second", rates, width, *extras)]
     if ratios:
         caption += "The dashed line is linear scaling."
         charts.append(_panel("Ratio to one client", ratios, width, _linear(ratios)))
     return Figure("Scaling", caption.strip(), alt.hconcat(*charts))
+
+
+def _peak_labels(rates: list[Point]) -> list[Point]:
+    """Peaks that would be written over each other share the highest one's label."""
+    labels: list[Point] = []
+    for peak in sorted((p for p in rates if p["peak"]), key=lambda p: -p["value"]):
+        above = [label["value"] for label in labels if label["clients"] == peak["clients"]]
+        if not above or above[-1] - peak["value"] > _LABEL_SHARE * labels[0]["value"]:
+            labels.append({**peak, "text": f"peak at {peak['clients']:g}"})
+    return labels
 
 
 def _linear(ratios: list[Point]) -> alt.Chart:

@@ -54,7 +54,7 @@ _CONFIG = {
         "tickColor": REST_COLOUR,
         "labelLimit": 300,
     },
-    "legend": {**_TEXT, "titleFontWeight": "normal", "labelLimit": 220, "symbolOpacity": 1},
+    "legend": {**_TEXT, "titleFontWeight": "normal", "labelLimit": 300, "symbolOpacity": 1},
     "title": {"anchor": "start", "color": INK, "fontSize": 13, "subtitleColor": MUTED},
     "text": {"color": INK, "fontSize": 12},
     "concat": {"spacing": 14},

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 import altair as alt
 
 from lwlockstat.capture.causes import StackRow
-from lwlockstat.charts.figure import INK, Figure, plot
+from lwlockstat.charts.figure import Figure, plot
 from lwlockstat.charts.material import Material
 from lwlockstat.render.cells import format_duration, printable
 
 _WIDTH = 960
 _FRAME_HEIGHT = 18
 _NARROWEST_PX = 1.0
-_NARROWEST_LABEL_PX = 24
+_NARROWEST_LABEL_PX = 40
 _DEEPEST = 128
 _CUT_SHORT, _NOT_KEPT = "[cut short]", "[other stacks]"
 _LOCK_SHADE, _UNKNOWN_SHADE = "#d9dee4", "#eceff2"
@@ -74,7 +74,9 @@ def _graph(role: str, boxes: list[dict[str, str | float]]) -> alt.LayerChart:
     )
     labels = (
         frames.transform_filter(f"datum.right - datum.left > {_NARROWEST_LABEL_PX}")
-        .mark_text(align="left", dx=4, color=INK, limit=alt.ExprRef("datum.right - datum.left - 8"))
+        .mark_text(
+            align="left", dx=4, aria=False, limit=alt.ExprRef("datum.right - datum.left - 8")
+        )
         .encode(text="name:N")
     )
     return alt.LayerChart(

@@ -15,6 +15,7 @@ from lwlockstat.summary.timeline import Point, Series
 
 _PANEL_HEIGHT = 96
 _STACKED_PARTS = 6
+_IDLE = ("Client", "Activity")
 _MARKED_SPANS = 100
 # Neighbouring spans may be this far apart through rounding and polling, with nothing missing.
 _JOIN_S = 0.05
@@ -62,7 +63,9 @@ def _stacked(title: str, series: Series, source: str) -> Panel:
     totals: Counter[str] = Counter()
     for point in points:
         totals.update(point.sums)
+    # Idle sessions go on top, where they do not shift the others off the baseline.
     ranked = [name for name, _ in totals.most_common()]
+    ranked[:_STACKED_PARTS] = sorted(ranked[:_STACKED_PARTS], key=lambda name: name in _IDLE)
     parts = {printable(name): (points, _sum_of(name)) for name in ranked[:_STACKED_PARTS]}
     if rest := ranked[_STACKED_PARTS:]:
         parts[REST] = (points, _sum_of(*rest))
@@ -70,9 +73,11 @@ def _stacked(title: str, series: Series, source: str) -> Panel:
 
 
 def panels(summary: Summary) -> list[Panel]:
+    sampled = any(run.samples.sums["estimated_load"] for run in summary.runs)
+    mark = " (estimated from a sample)" * sampled
     timeline = summary.timeline
     by_client = _measured(timeline.load_tps)
-    throughput = Panel("Transactions per second", {"": (by_client, _sum_of("tps"))})
+    throughput = Panel(f"Transactions per second{mark}", {"": (by_client, _sum_of("tps"))})
     if not by_client:
         by_server = {"": (_measured(timeline.server_tps), _sum_of("tps"))}
         throughput = Panel(
@@ -85,7 +90,9 @@ def panels(summary: Summary) -> list[Panel]:
     }
     every = [
         throughput,
-        Panel("Mean latency, ms", {"": (_measured(timeline.latency), _sum_of("latency_ms"))}),
+        Panel(
+            f"Mean latency, ms{mark}", {"": (_measured(timeline.latency), _sum_of("latency_ms"))}
+        ),
         _stacked("Processes waiting for LWLocks", timeline.lock_waiters, "probes"),
         _stacked("Sessions by wait event type (sampled)", timeline.sessions, "sql"),
         Panel("The kernel's unwritten pages, MB", memory),

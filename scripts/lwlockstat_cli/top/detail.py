@@ -10,6 +10,7 @@ from lwlockstat.render.cells import format_cell, format_count, format_duration, 
 from lwlockstat.summary import Summary
 from lwlockstat.summary.locks import LockKey, LockTotal
 from lwlockstat.summary.timing import TimingTotal, merge_timings
+from lwlockstat.tables.cause_rows import REST
 from lwlockstat.tables.lock_notes import phase_name
 from lwlockstat.tables.model import Row
 from lwlockstat_cli.top.views import VIEWS, rows_of_lock
@@ -90,7 +91,7 @@ def _top_causes(summary: Summary, lock: str) -> list[Text]:
     for view, (label, names) in _CAUSES.items():
         table = rows_of_lock(VIEWS[view][0], summary, lock)
         columns = filter(None, map(table.column, ["percent", *names.split()]))
-        top = table.rows[0] if table.rows else Row()
+        top = next((row for row in table.rows if row["note"] != REST), Row())
         cells = [format_cell(column, top) for column in columns if top[column.name] is not None]
         lines.append(_labelled(f"top {label}", "  ".join(cells)) if cells else Text())
     return lines

@@ -104,6 +104,13 @@ def test_helicopter_keeps_variants_apart_and_marks_the_approximation(study):
     } <= tips("cpu", study)
 
 
+def test_client_counts_are_written_in_full():
+    rows = [Row({"clients": clients, "tpm": 1}) for clients in (384, 1024, 1280)]
+    table = Table("helicopter", "", [Column("clients", key=True), Column("tpm", "count")], rows)
+    svg = render_chart("throughput", Material(tables=[table]), "svg")
+    assert {"384", "1024", "1280"} <= set(texts(svg))
+
+
 def test_latency_is_cumulative(single):
     steps = [(row["ms"], row["below"]) for row in data("latency", single)]
     assert steps == [(1, 0), (1, 0.5), (2, 0.9), (8, 0.99), (600, 1)]

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from lwlockstat.capture.interval import Interval, Waiting
+from lwlockstat.capture.snapshot import LockState, Snapshot
 from lwlockstat.charts import material
 from lwlockstat.compare import build_comparison, compare_summaries
 from lwlockstat.render.html import page as html_page
@@ -154,6 +156,17 @@ def test_comparison_leads_with_its_conclusions(opened):
     with opened(render_html(build_comparison(compare_summaries(*sides)))) as page:
         expect(page.locator("header + .conclusions")).to_contain_text("throughput +50.0%")
         assert charts_on(page) == ["changes", "moved"]
+
+
+def test_a_hang_is_the_answer(opened):
+    stuck = Waiting("ProcArray", 4, "shared", "E", 12, 30 * 10**9, lower_bound=True)
+    snapshot = Snapshot(0, [LockState(7, "waiting", "ProcArray", blocked_by=[7])], [[7]])
+    made = [incident.header(), snapshot, Interval(0, 30, waiting=[stuck])]
+    with opened(render_html_report(incident.summary_of(made))) as page:
+        expect(page.locator(".tiles p").first).to_have_text(
+            "12 still waiting for ProcArray at the end, one for at least 30.0s"
+        )
+        expect(page.locator("body > .warnings")).to_contain_text("Self-deadlock: 7 waits")
 
 
 def test_empty_table_says_why():

@@ -8,6 +8,8 @@ from lwlockstat.summary.groups import natural_order
 from lwlockstat.tables.model import Column, Row, Table
 
 _FIRST_ROWS = 15
+# A table that text never folds is still folded here past this many rows.
+_LONGEST_WHOLE = 30
 _LONG_TEXT = 40
 
 
@@ -46,7 +48,8 @@ def lay_out(table: Table, max_rows: int | None) -> Grid:
         [_cell(column, row, rank[index]) for column, rank in zip(columns, ranks, strict=True)]
         for index, row in enumerate(shown.rows)
     ]
-    folds = max_rows is not None and table.text_rows is not None and len(rows) > _FIRST_ROWS + 3
+    longest = _LONGEST_WHOLE if table.text_rows is None else _FIRST_ROWS + 3
+    folds = max_rows is not None and len(rows) > longest
     return Grid(
         table,
         columns,

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from lwlockstat.charts.material import Material
-from lwlockstat.render.cells import format_cell, format_count, three_digits
+from lwlockstat.render.cells import format_cell, format_count, format_duration, three_digits
 from lwlockstat.summary import Group, Run, Summary
 from lwlockstat.tables.lock_notes import overhead_percent
 from lwlockstat.tables.model import NS_PER_S, Mark
 from lwlockstat.tables.scaling import FROM_SLICES, throughputs
 
+_STUCK_NS = NS_PER_S
 _PEAKS = 4
 _VALUES_LISTED = 6
 
@@ -25,7 +26,7 @@ class Tile:
 def tiles(material: Material) -> list[Tile]:
     if (group := material.overall) is None:
         return []
-    found = [*_peaks(material), *_waiting(group), *_commonest_wait(material)]
+    found = [*_peaks(material), *_stuck(group), *_waiting(group), *_commonest_wait(material)]
     rates, source = throughputs(group.runs)
     if len(group.runs) == 1 and rates:
         mark = Mark.ESTIMATE.symbol * (source == FROM_SLICES)
@@ -42,6 +43,15 @@ def _peaks(material: Material) -> Iterator[Tile]:
             label = f"peak throughput, at clients={row['clients']}"
             variant = f" ({row['variant']})" if row["variant"] else ""
             yield Tile(f"{format_cell(tps, row)} tps", label + variant)
+
+
+def _stuck(group: Group) -> Iterator[Tile]:
+    """A wait that never ended is in no total, and is the answer when a server hangs."""
+    oldest = max(group.totals.waiting, key=lambda gauge: gauge.oldest_ns, default=None)
+    if oldest and oldest.oldest_ns >= _STUCK_NS:
+        waiters = sum(each.waiters for each in group.totals.waiting if each.lock == oldest.lock)
+        age = "at least " * oldest.lower_bound + format_duration(oldest.oldest_ns)
+        yield Tile(f"{waiters} still waiting", f"for {oldest.lock} at the end, one for {age}")
 
 
 def _waiting(group: Group) -> Iterator[Tile]:

@@ -49,7 +49,8 @@ def render_html_report(summary: Summary) -> str:
     require_libraries()
     material = Material(summary)
     findings = material.table("findings")
-    warnings = list(dict.fromkeys(summary.warnings() + (findings.warnings if findings else [])))
+    urgent = filter(None, (material.table("snapshot"), findings))
+    warnings = list(dict.fromkeys([*(w for t in urgent for w in t.warnings), *summary.warnings()]))
     names = dict.fromkeys([*_ORDER, *(name for name in TABLES if name not in _LAST), *_LAST])
     sections = [
         section
