@@ -6,13 +6,17 @@ for row in lwlockstat.build_table("locks", summary).rows:
 """
 
 import os
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from lwlockstat.errors import LwlockstatError, UsageError
-from lwlockstat.render.data import table_records
-from lwlockstat.render.formats import render_table
-from lwlockstat.summary import ReportOptions, Summary, summarize
-from lwlockstat.tables.model import Column, Mark, Row, Table
-from lwlockstat.tables.registry import TABLES, build_table
+
+if TYPE_CHECKING:
+    from lwlockstat.render.data import table_records
+    from lwlockstat.render.formats import render_table
+    from lwlockstat.summary import ReportOptions, Summary
+    from lwlockstat.tables.model import Column, Mark, Row, Table
+    from lwlockstat.tables.registry import TABLES, build_table
 
 __all__ = [
     "TABLES",
@@ -30,10 +34,36 @@ __all__ = [
     "table_records",
 ]
 
+# Imported on first use, because the recorder imports this package and builds no table.
+_MODULES = {
+    "Column": "lwlockstat.tables.model",
+    "Mark": "lwlockstat.tables.model",
+    "ReportOptions": "lwlockstat.summary",
+    "Row": "lwlockstat.tables.model",
+    "Summary": "lwlockstat.summary",
+    "TABLES": "lwlockstat.tables.registry",
+    "Table": "lwlockstat.tables.model",
+    "build_table": "lwlockstat.tables.registry",
+    "render_table": "lwlockstat.render.formats",
+    "table_records": "lwlockstat.render.data",
+}
 
-def load(*paths: str | os.PathLike[str], options: ReportOptions | None = None) -> Summary:
+# Hidden from type checkers, which would otherwise accept any misspelt name.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+def load(*paths: str | os.PathLike[str], options: "ReportOptions | None" = None) -> "Summary":
     """Sum files and folders, in any format that `lwlockstat report` reads."""
-    # Late, because the recorder imports this package and reads nothing.
     from lwlockstat.readers import read_sources
+    from lwlockstat.summary import summarize
 
     return summarize(read_sources(paths), options)
