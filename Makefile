@@ -13,7 +13,7 @@ ROOT_PYTEST := $(AS_ROOT) "$(BIN)/pytest" -p no:cacheprovider
 C_FILES = $(shell find probes tests -name '*.[ch]')
 SHELL_FILES = .ci/run $(shell find bpftrace dtrace probes scripts tests -name '*.sh')
 
-.PHONY: setup packages test-setup matrix demo lint test test-matrix bench
+.PHONY: setup packages test-setup matrix demo lint test test-matrix bench man wheel dist
 .NOTPARALLEL:
 
 setup: packages .venv/installed
@@ -54,3 +54,16 @@ test-matrix: matrix
 
 bench: matrix
 	$(AS_ROOT) PYTHONPATH="$(CURDIR)/scripts:$(CURDIR)" "$(BIN)/python" -m bench $(BENCH_ARGS)
+
+man: setup
+	@mkdir -p build
+	PYTHONPATH=scripts "$(BIN)/python" -m release.manual >build/lwlockstat.1
+
+# The wheel is built from the sdist, which proves that the sdist is whole.
+wheel: setup
+	rm -f dist/lwlockstat-*.whl
+	LWLOCKSTAT_REQUIRE_BPF=1 "$(BIN)/python" -m build --outdir dist .
+
+dist: wheel
+	@scripts/setup.sh dist
+	LWLOCKSTAT_CACHE="$(LWLOCKSTAT_CACHE)" scripts/release/build-archive.sh dist/lwlockstat-*.whl $(EXTRAS)

@@ -9,6 +9,8 @@ umask 022
 SCRIPTS=$(dirname "$(realpath "$0")")
 # shellcheck source=scripts/matrix/debian.sh
 source "$SCRIPTS/matrix/debian.sh"
+# shellcheck source=scripts/matrix/conda.sh
+source "$SCRIPTS/matrix/conda.sh"
 # shellcheck source=scripts/matrix/kernels.sh
 source "$SCRIPTS/matrix/kernels.sh"
 # shellcheck source=scripts/matrix/roots.sh

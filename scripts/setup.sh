@@ -1,6 +1,6 @@
 #!/bin/bash
 # Installs whatever is missing of the Debian packages listed in scripts/packages.
-# usage: setup.sh LIST...    (base, test, matrix)
+# usage: setup.sh LIST...    (base, test, matrix, dist)
 #
 # It starts no service, creates no cluster, and never replaces a running PostgreSQL.
 set -euo pipefail

@@ -2,12 +2,7 @@
 # The matrix's servers. Each runs straight from the host, with its programs in DIRECTORY/bin.
 
 build_conda_server() {
-	local directory=$1 major=$2
-	command -v micromamba >/dev/null ||
-		die "install micromamba, which Debian does not package, in /usr/local/bin"
-	# Links into the package cache would share one inode between installations.
-	micromamba create --yes --quiet --always-copy --root-prefix "$CACHE/conda" \
-		--prefix "$directory" --override-channels --channel conda-forge "postgresql=$major"
+	conda_create "$1" "postgresql=$2"
 }
 
 # conda-forge's servers keep their symbol table, unlike most packaged ones.

@@ -1,0 +1,54 @@
+"""Hatch's hook: puts the BPF objects and the man page into a wheel."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+_SOURCE_ROOTS = ("analysis", "probes", "scripts")
+
+
+class BuildHook(BuildHookInterface):  # type: ignore[misc]
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        self._scratch = tempfile.TemporaryDirectory(prefix="lwlockstat-build-")
+        if version == "editable":
+            self._compile()
+            return
+        # Not the checkout's own objects: a failed build must not ship those of older sources.
+        objects = Path(self._scratch.name, "objects")
+        if self._compile(f"OUT={objects}"):
+            build_data["force_include"][str(objects)] = "lwlockstat_probes/ebpf/objects"
+        build_data["shared_data"][str(self._write_manual())] = "share/man/man1/lwlockstat.1"
+
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        self._scratch.cleanup()
+
+    def _compile(self, *variables: str) -> bool:
+        """Reports need no objects, so a host that cannot build them still gets a wheel."""
+        try:
+            subprocess.run(["make", "-sC", "probes/bpf", *variables], cwd=self.root, check=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            problem = f"the BPF programs need make, clang and libbpf-dev: {error}"
+            if os.environ.get("LWLOCKSTAT_REQUIRE_BPF"):
+                raise RuntimeError(problem) from error
+            self.app.display_warning(f"Building without the eBPF collectors; {problem}")
+            return False
+        return True
+
+    def _write_manual(self) -> Path:
+        page = Path(self._scratch.name, "lwlockstat.1")
+        # pip's isolated build finds its packages through PYTHONPATH too.
+        path = [str(Path(self.root, root)) for root in _SOURCE_ROOTS]
+        path += filter(None, [os.environ.get("PYTHONPATH")])
+        with page.open("wb") as output:
+            subprocess.run(
+                [sys.executable, "-B", "-m", "release.manual", self.metadata.version],
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(path)},
+                stdout=output,
+                check=True,
+            )
+        return page
