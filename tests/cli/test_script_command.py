@@ -22,3 +22,10 @@ def test_scripts_with_return_probes_warn_of_seccomp() -> None:
     for path in (ROOT / "bpftrace").iterdir():
         header, body = path.read_text().split("*/", 1)
         assert ("seccomp" in header) == bool(re.search("^uretprobe:", body, re.MULTILINE))
+
+
+def test_no_block_mixes_usdt_with_other_probes() -> None:
+    """bpftrace 0.17 can exhaust the host's memory on such a block, on some runs only."""
+    for path in (ROOT / "bpftrace").iterdir():
+        for probes in re.findall(r"^(?:\w+:.*,\n)+\w+:.*", path.read_text(), re.MULTILINE):
+            assert len({line.startswith("usdt:") for line in probes.splitlines()}) == 1, probes

@@ -28,7 +28,15 @@ def start(tracer: str, script: Path, pid: int, seconds: int, scratch: Path) -> P
     else:
         # The sid root sees only the temporary directory.
         command = [shutil.copy(script, scratch)]
-    merged = ["sh", "-c", 'exec "$@" 2>&1', "sh", *command, str(pid), str(seconds)]
+    merged = [
+        "sh",
+        "-c",
+        'ulimit -d 2000000; exec "$@" 2>&1',
+        "sh",
+        *command,
+        str(pid),
+        str(seconds),
+    ]
     return Program(merged, timeout=280, environment=environment_for(tracer))
 
 
@@ -63,7 +71,7 @@ def test_each_script_until_interrupted(
             waiter.connection.execute("SELECT %s", [1], prepare=False)
         waiter.value("tranche_id")
         for program in programs:
-            program.send_signal(signal.SIGINT)
+            program.send_signal(signal.SIGTERM)
         outputs = [program.wait() for program in programs]
 
     for script, output in zip(scripts, outputs, strict=True):

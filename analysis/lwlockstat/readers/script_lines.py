@@ -21,6 +21,7 @@ _BUCKET = re.compile(_LOCK + r"(?P<phase>\S?) ?, ?(?P<value>\d{1,9})")
 _WAITER = re.compile(r"(?P<pid>\d{1,10}) ?, ?" + _KEY.pattern)
 _STACK = re.compile(r"@stack_ns\[(.*?) ?, ?(\d{1,20}) ?,(?: ?\]: ?(.*))?")
 _FRAME = re.compile(r"(?:.*`)?(.+?)(?:\+(?:0x[0-9a-f]+|\d+))?")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _DROPS = re.compile(r"Lost (\d{1,18}) events|dtrace: (\d{1,18}) .*\bdrops?\b")
 # A bad address is a lock name that could not be read; the event itself is counted.
 _FAULT = re.compile(r"dtrace: error (?!.*invalid address)")
@@ -31,7 +32,7 @@ _STEP_MAPS = {f"{step}_{part}" for step in (*STEPS, "client_wait") for part in (
 
 
 def normalised(line: str) -> str:
-    return " ".join(tidy(line).split())
+    return " ".join(tidy(_COLOUR.sub("", line)).split())
 
 
 def is_script_line(line: str) -> bool:

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import resource
 import signal
 import subprocess
 import threading
@@ -16,6 +17,8 @@ from lwlockstat.readers.script_lines import Run
 from lwlockstat.readers.script_totals import Totals
 
 _PR_SET_PDEATHSIG = 1
+# A tracer's compiler can run away, and must not take the database's memory with it.
+_MOST_MEMORY = 2 << 30
 # Noise that would push the cause of a failure out of the message.
 _HARMLESS = ("RLIMIT_MEMLOCK", "failed to detach probe", "uprobe_events", "warnings generated")
 
@@ -46,8 +49,11 @@ class ScriptProcess:
 
     def _run(self, command: Sequence[str]) -> None:
         prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
+        limit = resource.getrlimit(resource.RLIMIT_DATA)[0]
+        limit = _MOST_MEMORY if limit == resource.RLIM_INFINITY else min(limit, _MOST_MEMORY)
 
-        def die_with_parent() -> None:
+        def confine() -> None:
+            resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
             prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
             if os.getppid() != parent:
                 os._exit(1)
@@ -63,7 +69,7 @@ class ScriptProcess:
                 cwd="/",
                 # Ctrl-C is for the recorder, which still wants one more report.
                 start_new_session=True,
-                preexec_fn=die_with_parent,
+                preexec_fn=confine,
             )
             self._launched.set()
             with process:

@@ -62,6 +62,7 @@ def test_a_run_becomes_one_interval() -> None:
     [
         OUTPUT.replace("\n", "\r\n").encode("utf-16"),
         OUTPUT.replace("\n", "  \n\t"),
+        OUTPUT.replace("WALWrite", "\x1b[01;31m\x1b[KWALWrite\x1b[m", 1),
         OUTPUT.replace("Totals", "^CTotals").replace("900000", "900,000").rstrip(),
         # As bpftrace 0.27 quotes the script in its warnings.
         '\t\tprintf("Totals after %lu ms, final\\n");\n\t@wait_ns[$name] = 1;\n' * 2000 + OUTPUT,
@@ -69,7 +70,7 @@ def test_a_run_becomes_one_interval() -> None:
         + TOTALS.replace("2000 ms, final", "1000 ms, so far").replace(": 10", ": 4")
         + TOTALS,
     ],
-    ids=["windows", "spaces", "terminal", "warnings", "earlier report"],
+    ids=["windows", "spaces", "colour", "terminal", "warnings", "earlier report"],
 )
 def test_other_spellings_give_the_same(content: str | bytes) -> None:
     assert read(content) == read(OUTPUT)
