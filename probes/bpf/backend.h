@@ -7,17 +7,24 @@ struct lock_handle {
 	uint32_t mode;
 };
 
-static __always_inline uint32_t read_wait_event(void)
+static __always_inline uint32_t read_wait_event(struct process *process)
 {
-	uint64_t pointer;
+	enum { LARGEST_BINARY = 1 << 28 };
+	uint64_t address = process->wait_event_address;
 	uint32_t event;
 
-	if (read_user(pointer, settings.wait_event_pointer))
-		return UNKNOWN_WAIT_EVENT;
-	/* In PostgreSQL 13 the pointer is MyProc, which some processes lack. */
-	if (!pointer)
-		return 0;
-	return read_user(event, pointer + settings.wait_event_offset) ? UNKNOWN_WAIT_EVENT : event;
+	if (!address) {
+		if (read_user(address, settings.wait_event_pointer))
+			return UNKNOWN_WAIT_EVENT;
+		/* In PostgreSQL 13 the pointer is MyProc, which some processes lack. */
+		if (!address)
+			return 0;
+		address += settings.wait_event_offset;
+		/* While a process starts up, it points at a static variable. */
+		if (address - settings.wait_event_pointer + LARGEST_BINARY > 2 * LARGEST_BINARY)
+			process->wait_event_address = address;
+	}
+	return read_user(event, address) ? UNKNOWN_WAIT_EVENT : event;
 }
 
 static __always_inline uint32_t read_held_count(void)

@@ -116,8 +116,7 @@ static __always_inline int handle_switch(bool preempted, struct task_struct *fro
 	struct hit hit;
 
 	if (!leaving) {
-		/* Keeps clang from testing both pointers with one `or`, which the verifier forbids.
-		 */
+		/* Stops clang from testing both pointers with an `or`, which is forbidden. */
 		asm volatile("" : "+r"(arriving));
 		if (arriving)
 			arriving->on_since = bpf_ktime_get_ns();

@@ -66,7 +66,9 @@ static __always_inline void settle(struct hit *hit, struct task_clocks clocks)
 	if (process->is_client)
 		totals[CLIENT_CPU_NS] += hit->now.ns - on;
 	totals[RUNQUEUE_NS] += off.runqueue_ns;
-	if (off.blocked_ns) {
+	if (process->off_wait_event == CLIENT_READ) {
+		totals[CLIENT_READ_NS] += off.blocked_ns;
+	} else if (off.blocked_ns) {
 		blocked = find_or_create(blocked_ns, &process->off_wait_event);
 		if (blocked)
 			*blocked += off.blocked_ns;
@@ -87,7 +89,7 @@ static __always_inline void note_held_locks(struct process *process)
 	process->off_held_count = i;
 }
 
-/* A sleep for an LWLock that the wait probes did not announce means that they are missing some. */
+/* Sleeps for an LWLock that the wait probes did not announce mean that they are missing some. */
 static __always_inline void check_wait_probes(struct hit *hit)
 {
 	struct process *process = hit->process;
@@ -96,9 +98,20 @@ static __always_inline void check_wait_probes(struct hit *hit)
 		/* The collector saw it waiting, but that wait ended before it was traced. */
 		if (process->wait_since.ns == BEFORE_TRACING && !process->has_switched)
 			end_wait(process);
-	} else if (!process->wait_since.ns && process->has_switched) {
-		tally(hit, UNPROBED_WAITS);
+		return;
 	}
+	if (process->wait_since.ns)
+		return;
+	/*
+	 * A single one proves nothing: its wait may have begun just before it was traced, or it may
+	 * be asleep in the kernel's own handling of the probe.
+	 */
+	if (process->unannounced == 1)
+		tally(hit, UNPROBED_WAITS);
+	if (process->unannounced)
+		tally(hit, UNPROBED_WAITS);
+	if (process->unannounced < 2)
+		process->unannounced++;
 }
 
 /* The process is still current here, so its memory can be read. */
@@ -114,11 +127,14 @@ static __always_inline void on_switch_out(struct hit *hit, struct task_clocks cl
 	process->clocks = clocks;
 	process->off_runnable = runnable;
 	if (!runnable) {
-		process->off_wait_event = read_wait_event();
+		process->off_wait_event = read_wait_event(process);
 		check_wait_probes(hit);
 	}
 	process->has_switched = true;
-	if (settings.sample_holds) {
+	/* The server never reads from a client with an LWLock held. */
+	if (!runnable && process->off_wait_event == CLIENT_READ) {
+		process->off_held_count = 0;
+	} else if (settings.sample_holds) {
 		note_held_locks(process);
 		if (*(volatile uint8_t *)&process->off_held_count)
 			process->off_phase = phase_from_stack(process);

@@ -14,6 +14,8 @@ enum limit {
 /* Stand for a time before the start, and for a PostgresMain frame that was not found. */
 enum marker { BEFORE_TRACING = 1, UNKNOWN_FRAME = 1 };
 
+enum wait_event { CLIENT_READ = 0x06000000 };
+
 /* What a probe site can mean. Events that share a site are handled in this order. */
 enum event {
 	WAIT_PREPARE = 1 << 0, /* the last point before a sleep at which lock and mode are known */
@@ -191,6 +193,7 @@ enum total {
 	CPU_NS,
 	CLIENT_CPU_NS,
 	RUNQUEUE_NS,
+	CLIENT_READ_NS, /* by far the commonest sleep, so it is spared the lookup in blocked_ns */
 	EXITED_LIFETIME_NS,
 	CLIENT_EXITED_LIFETIME_NS,
 	CLIENT_WAITS,
@@ -235,6 +238,7 @@ struct process {
 	uint64_t off_since;
 	uint64_t on_since; /* 0 while off */
 	struct task_clocks clocks;
+	uint64_t wait_event_address; /* once it is in shared memory, where it stays */
 	uint32_t off_wait_event;
 	uint8_t off_runnable;
 	uint8_t off_held_count;
@@ -262,6 +266,7 @@ struct process {
 	uint8_t wait_mode;
 	uint8_t wait_phase;
 	uint8_t wait_queued;
+	uint8_t unannounced; /* LWLock sleeps in a row that no probe announced */
 
 	struct sampled_lock off_held[MAX_HELD];
 };

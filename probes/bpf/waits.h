@@ -37,7 +37,7 @@ static __always_inline void on_wait_start(struct hit *hit, void *regs, const str
                                           struct calls *calls)
 {
 	struct process *process = hit->process;
-	uint32_t event = read_wait_event();
+	uint32_t event = read_wait_event(process);
 	uint16_t tranche;
 
 	/* No event: LWLockDequeueSelf absorbing a wake-up. Still waiting: woken for another reason.
@@ -51,6 +51,7 @@ static __always_inline void on_wait_start(struct hit *hit, void *regs, const str
 	if (process->wait_since.ns)
 		end_wait(process);
 	process->wait_since = hit->now;
+	process->unannounced = 0;
 	process->wait_event = event;
 	process->wait_phase = current_phase(process, calls);
 	process->wait_semaphore = fixed_register(regs, FIRST_ARGUMENT);

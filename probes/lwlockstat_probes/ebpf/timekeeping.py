@@ -62,6 +62,7 @@ class Timekeeper:
     def _booked(self) -> Times:
         program = self._program
         times = Times(Counter(dict(enumerate(program.totals()))), Counter(), Counter(), Counter())
+        times.blocked[native.CLIENT_READ] = times.totals[native.CLIENT_READ_NS]
         for event, per_cpu in program.blocked_ns.items():
             times.blocked[event] = sum(per_cpu)
         for raw_key, off in program.off_cpu_holds.items():
