@@ -18,6 +18,8 @@ _REPORT_HINT = "Try --collector bpftrace, and please report this with the server
 
 @dataclass
 class Plan:
+    # The machine's, in the order in which the kernel saves them.
+    registers: tuple[str, ...]
     sites: Sites = field(default_factory=Sites)
     # The sites on rare paths. The others trap on every lock call or message.
     cheap: set[int] = field(default_factory=set)
@@ -47,7 +49,7 @@ def make_plan(
     code: Code, *, num_held_lwlocks: int, lock_calls: bool, commands: bool, flushes: bool
 ) -> Plan:
     """`num_held_lwlocks` is that variable's address in the file."""
-    plan = Plan()
+    plan = Plan(code.machine.registers)
     with _required("the places where this server sleeps for an LWLock"):
         add_sleeps(plan.sites, code)
         plan.lwlock_code = lwlock_code(code)

@@ -41,7 +41,7 @@ def calibrate(program: Program) -> ProbeCost | None:
     untraced = statistics.median(_time_calls() for _ in range(_BATCHES))
     try:
         for site in emulated:
-            program.sites.store(site.address - entry + address, encode_site(code, site))
+            program.sites.store(site.address - entry + address, encode_site(code.machine.registers, site))
         program.processes.store(thread, new("process", pid=thread))
         places = [place_of(code.image, site) for site in emulated]
         links.add_uprobes(

@@ -1,6 +1,7 @@
 """The collector behind `--collector libbpf` and `--collector bcc`."""
 
 import errno
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -39,22 +40,25 @@ def tick_period_ns(cpus: int) -> int:
 class EbpfCollector:
     def __init__(self, name: str, load: Loader, server: Server, options: TraceOptions) -> None:
         self._server, self._options = server, options
-        self._links, self._cycle = Links(), None  # type: Links, Cycle | None
+        self._links = Links()
+        self._cycle: Cycle | None = None
         capacity = _check(server, options)
-        code, full = Code(server.image), options.level == "full"
+        full = options.level == "full"
         self._plan = make_plan(
-            code,
+            Code(server.image),
             num_held_lwlocks=(server.layout.num_held_lwlocks or 0) - server.load_bias,
             lock_calls=full,
             commands=full or options.commands,
             flushes=options.flushes or (full and options.budget is None),
         )
+        # The disassembly is some 20 MB of cyclic garbage, and loading needs as much again.
+        gc.collect()
         self._settings = configure.make_settings(server, self._plan, options)
         self._program = Program(load(self._settings, map_sizes(self._settings, capacity)))
         try:
             with _kernel_errors():
                 cost = calibrate(self._program)
-                configure.store_plan(self._program, code, self._plan, server.load_bias)
+                configure.store_plan(self._program, self._plan, server.load_bias)
         except BaseException:
             self.close()
             raise

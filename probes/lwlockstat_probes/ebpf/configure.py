@@ -1,9 +1,9 @@
 """Turning a server's layout and its binary's plan into what the BPF programs read."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lwlockstat_probes.binary.code import Code
 from lwlockstat_probes.binary.elf import ElfImage
 from lwlockstat_probes.binary.plan import Plan
 from lwlockstat_probes.binary.sites import Event, Operand, Site
@@ -64,9 +64,9 @@ def make_settings(server: Server, plan: Plan, options: TraceOptions) -> Any:
     )
 
 
-def store_plan(program: Program, code: Code, plan: Plan, bias: int) -> None:
+def store_plan(program: Program, plan: Plan, bias: int) -> None:
     for site in plan.sites.values():
-        program.sites.store(site.address + bias, encode_site(code, site))
+        program.sites.store(site.address + bias, encode_site(plan.registers, site))
     for call in plan.phase_calls:
         value = new(
             "phase_call", depth=call.depth, phase=ord(call.phase), sync_if_empty=call.sync_if_empty
@@ -74,9 +74,9 @@ def store_plan(program: Program, code: Code, plan: Plan, bias: int) -> None:
         program.phase_calls.store(call.return_address + bias, value)
 
 
-def encode_site(code: Code, site: Site) -> Any:
+def encode_site(registers: Sequence[str], site: Site) -> Any:
     def register(name: str | None) -> int:
-        return code.machine.registers.index(name) if name else 0
+        return registers.index(name) if name else 0
 
     def operand(each: Operand | None) -> dict[str, int]:
         if each is None:

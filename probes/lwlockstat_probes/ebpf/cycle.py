@@ -57,6 +57,9 @@ class Cycle:
         program.set(start_ns=self._start_ns, burst=budget is None)
 
     def poll(self) -> float:
+        for pid in self._server.own_backends:
+            self._program.processes.delete(pid)
+            self._program.process_calls.delete(pid)
         now_ns = time.monotonic_ns()
         # The margin lets a caller that wakes a little early count as on time.
         if now_ns - self._looked_ns >= LOOK_S * 0.95e9:

@@ -44,6 +44,8 @@ class Server:
 
     def __init__(self, target: Target) -> None:
         self.target = target
+        # The backends of the recorder's SQL connections, for collectors to leave out.
+        self.own_backends: frozenset[int] = frozenset()
         self._postmaster = ProcessMemory(target.postmaster_pid)
         self._status = procfs.status_of(target.postmaster_pid)
         entry = self._entry_point()

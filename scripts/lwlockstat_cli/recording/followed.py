@@ -34,6 +34,9 @@ class FollowedCluster:
     def info(self) -> ServerInfo:
         return self._server.info()
 
+    def leave_out(self, backends: frozenset[int]) -> None:
+        self._server.own_backends = backends
+
     def snapshot(self) -> Snapshot:
         from lwlockstat_probes.server.snapshot import take_snapshot
 

@@ -186,6 +186,8 @@ class Recording:
             self._emit(self._sampling.stop())
         if not self._sampling.running:
             self._sampling.start(target)
+        if self._probing is not None and self._plan.sql is not None:
+            self._probing.cluster.leave_out(self._sampling.backends)
 
     def _read(self) -> None:
         if self._probing is not None:

@@ -65,6 +65,10 @@ class Sampling:
                 )
         return self._sql.server_info
 
+    @property
+    def backends(self) -> frozenset[int]:
+        return self._sql.backend_pids if self._sql is not None else frozenset()
+
     def observe(self, records: Sequence[Record]) -> None:
         if self._sql is not None:
             for record in records:
