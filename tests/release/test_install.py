@@ -1,0 +1,75 @@
+"""Each way to install, used from outside the checkout. They install HEAD, not the work tree."""
+
+import os
+import pwd
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from lwlockstat_cli.cluster import Cluster, Program
+from lwlockstat_probes.collectors.script_files import all_scripts
+from tests.compatibility.pinned import CONTENDED, captures
+from tests.support.installed import assert_records_and_reports
+
+pytestmark = [pytest.mark.live, pytest.mark.matrix]
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+def run(*command: object, **environment: str) -> str:
+    words = list(map(str, command))
+    program = Program(words, timeout=240, environment=os.environ | environment, directory=Path("/"))
+    return program.wait()
+
+
+def install(directory: Path, requirement: object, **environment: str) -> Path:
+    run(sys.executable, "-m", "venv", "--without-pip", directory)
+    pip = (sys.executable, "-m", "pip", "--python", directory / "bin/python")
+    run(*pip, "install", "--no-compile", requirement, **environment)
+    return directory / "bin/lwlockstat"
+
+
+@pytest.fixture(scope="module")
+def scratch() -> Iterator[Path]:
+    """Open to every user, with a clone in `source`."""
+    with tempfile.TemporaryDirectory(prefix="lwlockstat-install-") as name:
+        Path(name).chmod(0o755)
+        # Under sudo the checkout is another user's, and git takes this only from a file.
+        settings = Path(name, "gitconfig")
+        settings.write_text("[safe]\ndirectory = *\n")
+        run("git", "clone", CHECKOUT, Path(name, "source"), GIT_CONFIG_GLOBAL=str(settings))
+        yield Path(name)
+
+
+def test_a_wheel_from_the_sdist_needs_no_compiler(scratch: Path, cluster: Cluster) -> None:
+    run(sys.executable, "-m", "build", "--outdir", scratch / "dist", scratch / "source")
+    (wheel,) = scratch.glob("dist/*.whl")
+    prefix = scratch / "wheel"
+    command = install(prefix, wheel)
+    assert_records_and_reports(["env", "PATH=/nonexistent", command], cluster)
+    assert set(all_scripts()) <= set(run(command, "script").split())
+    for name in ("man/man1/*.1", "lwlockstat/systemd/*.service", "lwlockstat/grafana/*.json"):
+        assert any(prefix.glob(f"share/{name}"))
+    assert any(prefix.glob("lib/*/site-packages/lwlockstat_probes/ebpf/objects/aarch64.bpf.o"))
+
+
+def test_a_git_url(scratch: Path, cluster: Cluster) -> None:
+    command = install(scratch / "git", f"git+file://{scratch}/source")
+    assert_records_and_reports([command], cluster)
+
+
+def test_without_clang_anyone_can_report(scratch: Path, cluster: Cluster) -> None:
+    command = install(scratch / "offline", scratch / "source", CLANG="/nonexistent/clang")
+    capture = shutil.copy(captures()[0], scratch)
+    nobody = pwd.getpwnam("nobody")
+    report = Program([command, "report", capture], timeout=60, user=nobody, directory=scratch)
+    assert CONTENDED in report.wait()
+    arguments = f"record -p {cluster.pid} --collector libbpf --duration 1s -o -".split()
+    refused = subprocess.run([command, *arguments], capture_output=True, text=True, timeout=60)
+    assert refused.returncode == 1
+    assert "no BPF programs" in refused.stderr and "clang" in refused.stderr
