@@ -45,8 +45,10 @@ def render_text(
     if not table.rows:
         return "\n".join(lines + wrap(table.empty, width)) + "\n"
     shown = replace(table, rows=table.rows[: table.text_rows])
-    panels = _panels(shown, None if table.unbroken else width)
-    if brief:
+    panels = [] if table.prose else _panels(shown, None if table.unbroken else width)
+    if table.prose:
+        lines += _paragraphs(shown, width)
+    elif brief:
         panels = panels[:1]
         shown.columns = [strip.column for block in panels[0] for strip in block]
     for index, panel in enumerate(panels):
@@ -69,6 +71,22 @@ def wrap(text: str, width: int) -> list[str]:
     """Printable lines of at most `width` terminal cells."""
     lines = textwrap.wrap(printable(text), width, break_on_hyphens=False)
     return [piece for line in lines for piece in chop_cells(line, width)]
+
+
+def _paragraphs(table: Table, width: int) -> list[str]:
+    """A row's keys lead its first sentence; each later cell has its label and a line of its own."""
+    lines = []
+    for number, row in enumerate(table.rows, 1):
+        columns = [column for column in table.shown_columns() if row[column.name] not in (None, "")]
+        keys = "".join(f"{format_cell(column, row)}: " for column in columns if column.key)
+        texts = [
+            f"{column.heading if index else ''}{': ' if index else keys}{format_cell(column, row)}"
+            for index, column in enumerate(column for column in columns if not column.key)
+        ]
+        bullet = f"{number}. "
+        for index, line in enumerate(x for text in texts for x in wrap(text, width - len(bullet))):
+            lines.append((" " * len(bullet) if index else bullet) + line)
+    return lines
 
 
 def _panels(table: Table, width: int | None) -> list[list[_Block]]:

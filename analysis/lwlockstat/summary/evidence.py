@@ -1,10 +1,11 @@
 """Single records worth keeping whole, because a short episode vanishes in a long sum."""
 
-from collections import deque
+from collections import Counter, defaultdict, deque
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from lwlockstat.capture.causes import Pileup, RelationRef
-from lwlockstat.capture.interval import Interval
+from lwlockstat.capture.interval import Interval, Waiting
 from lwlockstat.capture.samples import Catalog, RelationName, ServerStats
 from lwlockstat.capture.snapshot import Snapshot
 from lwlockstat.summary.largest import Largest
@@ -13,33 +14,73 @@ KEPT_PILEUPS = 20_000
 KEPT_INTERVALS = 64
 KEPT_BLOCKED_STATS = 200
 KEPT_SNAPSHOTS = 8
+KEPT_STRETCHES = 10_000
+# Added to each pileup's age, so that a crowd of short waits outweighs a few longer ones.
+_CROWD_NS = 100_000_000
+_SEAM_S = 0.01
 
 
 class Look(NamedTuple):
     pileup: Pileup
     # Seconds between the collector's looks.
     look_seconds: float | None
+    run: int
+
+
+class RunInterval(NamedTuple):
+    interval: Interval
+    run: int
+
+
+@dataclass(slots=True)
+class Stretch:
+    """Time that was traced without a break, and the waits in progress at its end."""
+
+    run: int
+    start: float
+    end: float
+    waiting: list[Waiting]
 
 
 class Evidence:
     def __init__(self) -> None:
         # Those with the most waiters times the oldest's age.
         self.pileups: Largest[Look] = Largest(KEPT_PILEUPS)
+        # By run: how many of all its looks found each number of waiters.
+        self.crowds: dict[int, Counter[int]] = defaultdict(Counter)
+        self.stretches: deque[Stretch] = deque(maxlen=KEPT_STRETCHES)
         # Those with the most waiting, finished or not. A new Summary can judge one on its own.
-        self.worst_intervals: Largest[Interval] = Largest(KEPT_INTERVALS)
+        self.worst_intervals: Largest[RunInterval] = Largest(KEPT_INTERVALS)
         # Those with the most sessions behind heavyweight locks.
         self.blocked_stats: Largest[ServerStats] = Largest(KEPT_BLOCKED_STATS)
         self.last_stats: ServerStats | None = None
         self.snapshots: deque[Snapshot] = deque(maxlen=KEPT_SNAPSHOTS)
 
-    def add_interval(self, interval: Interval, wait_ns: float) -> None:
+    def add_interval(self, interval: Interval, wait_ns: float, run: int) -> None:
         unfinished_ns = sum(gauge.waiters * gauge.oldest_ns for gauge in interval.waiting)
-        self.worst_intervals.add(wait_ns + unfinished_ns, interval)
-        if (causes := interval.causes) is not None:
-            pileups = self.pileups
-            for pileup in causes.pileups:
-                if (weight := pileup.waiters * (pileup.oldest_ns + 1)) > pileups.floor:
-                    pileups.add(weight, Look(pileup, causes.look_seconds))
+        self.worst_intervals.add(wait_ns + unfinished_ns, RunInterval(interval, run))
+        if interval.start is not None:
+            self._extend(run, interval.start, interval.start + interval.seconds, interval.waiting)
+        if (causes := interval.causes) is None:
+            return
+        pileups = self.pileups
+        waiters: dict[float, int] = {}
+        for pileup in causes.pileups:
+            waiters[pileup.at] = waiters.get(pileup.at, 0) + pileup.waiters
+            if (weight := pileup.waiters * (pileup.oldest_ns + _CROWD_NS)) > pileups.floor:
+                pileups.add(weight, Look(pileup, causes.look_seconds, run))
+        crowds = self.crowds[run]
+        for count in waiters.values():
+            crowds[count] += 1
+        if causes.look_seconds:
+            crowds[0] += max(round(interval.seconds / causes.look_seconds) - len(waiters), 0)
+
+    def _extend(self, run: int, start: float, end: float, waiting: list[Waiting]) -> None:
+        last = self.stretches[-1] if self.stretches else None
+        if last and last.run == run and abs(start - last.end) < _SEAM_S:
+            last.end, last.waiting = end, waiting
+        else:
+            self.stretches.append(Stretch(run, start, end, waiting))
 
     def add_stats(self, stats: ServerStats) -> None:
         self.last_stats = stats
@@ -55,9 +96,19 @@ class Names:
         self.databases: dict[int, str] = {}
         self.users: dict[int, str] = {}
         self.queries: dict[int, str] = {}
+        # The run that named each relation; None once two runs have disagreed.
+        self._named_by: dict[RelationRef, int | None] = {}
 
-    def add(self, catalog: Catalog) -> None:
-        self.relations.update((relation.ref, relation) for relation in catalog.relations)
+    def add(self, catalog: Catalog, run: int = 0) -> None:
+        for relation in catalog.relations:
+            ref, known = relation.ref, self.relations.get(relation.ref)
+            namer = self._named_by.get(ref, run)
+            if namer == run or (known and known.name == relation.name):
+                self.relations[ref], self._named_by[ref] = relation, run
+            else:
+                # Two clusters use the same number. No name is better than the other's.
+                self.relations.pop(ref, None)
+                self._named_by[ref] = None
         self.databases.update(catalog.databases)
         self.users.update(catalog.users)
         self.queries.update(catalog.queries)

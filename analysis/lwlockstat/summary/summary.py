@@ -86,7 +86,7 @@ class Summary:
             if self._admits(record.start, record.seconds or 0):
                 self._add_sample(run, record)
         elif isinstance(record, Catalog):
-            self.names.add(record)
+            self.names.add(record, run.number)
         elif isinstance(record, Snapshot):
             if self._admits(record.at, 0):
                 self.evidence.snapshots.append(record)
@@ -154,7 +154,7 @@ class Summary:
         for row in interval.locks:
             if (wait := row.wait) is not None and (ns := wait.total_ns - wait.probe_ns) > 0:
                 waited[row.lock] = waited.get(row.lock, 0) + ns
-        self.evidence.add_interval(interval, sum(waited.values()))
+        self.evidence.add_interval(interval, sum(waited.values()), run.number)
         if (start := interval.start) is not None:
             run.cover(start, interval.seconds)
             self.timeline.lock_waiters.add(start, interval.seconds, interval.seconds * 1e9, waited)

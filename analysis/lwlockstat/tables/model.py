@@ -99,6 +99,8 @@ class Table:
     text_rows: int | None = None
     # Text keeps each row on one line, however wide.
     unbroken: bool = False
+    # The cells are sentences, so text gives each row a numbered paragraph instead of a grid.
+    prose: bool = False
     # Said in place of the rows when there are none: why, and how to get some.
     empty: str = "Nothing was recorded for this table."
 

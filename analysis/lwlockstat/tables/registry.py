@@ -11,6 +11,8 @@ from lwlockstat.tables.model import Table
 
 # Each names a module of this package with `build(summary, options) -> Table`.
 TABLES = {
+    "findings": "what costs the most time, why, and what to do",
+    "stalls": "each episode in which processes piled up",
     "locks": "wait, hold, acquire and release time per lock, mode and phase",
     "queues": "queue lengths and retries",
     "commands": "time in the main loop per protocol message",

@@ -95,6 +95,16 @@ def snapshot_table(snapshot: Snapshot) -> Table:
     return table
 
 
+def describe_hang(snapshot: Snapshot) -> list[str]:
+    """A sentence for each deadlock, or else for the root holder with the most behind it."""
+    by_pid: dict[int, list[LockState]] = defaultdict(list)
+    for lock in snapshot.locks:
+        by_pid[lock.pid].append(lock)
+    if snapshot.deadlocks:
+        return [_deadlock(cycle, by_pid) for cycle in snapshot.deadlocks]
+    return [_root(chain, by_pid) for chain in _chains(by_pid, [])[:1] if len(chain.members) > 1]
+
+
 def _chains(by_pid: dict[int, list[LockState]], deadlocked: list[int]) -> list[_Chain]:
     """Deadlocks first, and then the roots with the most processes behind them.
 

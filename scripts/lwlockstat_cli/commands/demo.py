@@ -1,6 +1,7 @@
 """`lwlockstat demo`: trace a throwaway cluster under load."""
 
 import math
+import os
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -104,8 +105,6 @@ def _choose(name: str | None, fixed: bool) -> "Scenario":
 
 
 def _require_privileges() -> None:
-    import os
-
     if os.geteuid() != 0:
         raise LwlockstatError("the demo attaches probes, which needs root", "Run it with sudo.")
 
@@ -113,12 +112,11 @@ def _require_privileges() -> None:
 def _print(records: "list[Record]", names: tuple[str, ...]) -> None:
     from lwlockstat.report import build_report
     from lwlockstat.summary import Summary
-    from lwlockstat.tables.registry import TABLES
     from lwlockstat_cli.printing import print_report
 
     summary = Summary()
     summary.add_source("the demo", records)
-    report = build_report(summary, [name for name in names if name in TABLES])
+    report = build_report(summary, names)
     report.tables = [
         replace(table, text_rows=_ROWS.get(table.name, _OTHER_ROWS), notes=[])
         for table in report.tables

@@ -58,7 +58,12 @@ _WIDE = """
     CREATE TABLE wide (id int PRIMARY KEY, padding text) WITH (fillfactor = 10);
     INSERT INTO wide SELECT generate_series(1, 4000), repeat('x', 500);
     VACUUM ANALYZE wide;"""
-_SHARED_LOCKS = _loop(1, "PERFORM FROM items WHERE id % 50 = (random() * 49)::int FOR SHARE")
+# Each row gets a multixact of its own: over 60,000, of which the default caches hold under half.
+_PARENTS = """
+    CREATE TABLE items (id int PRIMARY KEY, n int) WITH (fillfactor = 45);
+    INSERT INTO items SELECT generate_series(1, 65000), 0;
+    CREATE TABLE keys AS SELECT id FROM items ORDER BY random() LIMIT 2000;
+    ANALYZE;"""
 
 SCENARIOS = {
     "healthy": Scenario(
@@ -76,7 +81,8 @@ SCENARIOS = {
     "hot-page": Scenario(
         "each client updates a row of its own, and all the rows share a page",
         "hot_page",
-        "UPDATE counters SET n = n + 1 WHERE id = :client_id",
+        "UPDATE counters SET n = n + 1 WHERE id = :client_id;",
+        protocol="simple",
         setup=_COUNTERS.format(100, 0),
         tables=_WITH_INSTANCES,
         remedy="each row has a page to itself",
@@ -118,11 +124,15 @@ SCENARIOS = {
         changes={"open_transaction": "INSERT INTO filler SELECT generate_series(1, 70)"},
     ),
     "multixact": Scenario(
-        "many transactions lock the same rows FOR SHARE",
+        "rows were updated while an open transaction had them locked, as a foreign key does",
         "multixact",
-        _SHARED_LOCKS,
-        setup=_ITEMS,
-        open_transaction="SELECT count(*) FROM (SELECT FROM items FOR SHARE) AS locked",
+        _READ_ITEMS,
+        clients=16,
+        setup=_PARENTS,
+        open_transaction="SELECT count(*) FROM (SELECT FROM items FOR KEY SHARE) AS locked",
+        then=_loop(65_000, "UPDATE items SET n = 1 WHERE id = i; COMMIT"),
+        remedy="no transaction keeps the rows locked",
+        changes={"open_transaction": ""},
     ),
     "xact": Scenario(
         "clients look up the status of more old transactions than the pg_xact cache holds",
@@ -148,7 +158,7 @@ SCENARIOS = {
     "procarray": Scenario(
         "many connections take snapshots and end write transactions",
         "procarray",
-        _loop(100, "PERFORM txid_current(); PERFORM count(*) FROM pg_am; COMMIT"),
+        _loop(10, "PERFORM txid_current(); FOR j IN 1..300 LOOP PERFORM 1; END LOOP; COMMIT"),
         clients=96,
         remedy="a pool of 4 connections",
         changes={"clients": 4},

@@ -106,7 +106,7 @@ def test_a_long_capture_stays_bounded_and_keeps_its_totals_and_its_one_stall(mon
     assert next(iter(kept.long_waits)).start == stall
     assert len(summary.evidence.pileups) == 100
     assert next(iter(summary.evidence.pileups)).pileup.at == stall
-    assert next(iter(summary.evidence.worst_intervals)).start == stall
+    assert next(iter(summary.evidence.worst_intervals)).interval.start == stall
     points = summary.timeline.lock_waiters.points
     assert 300 < len(points) <= timeline.MAX_POINTS
     assert sum(p.value("A") * (p.end - p.start) for p in points) == pytest.approx(4.999)

@@ -1,0 +1,154 @@
+"""The facts that rules judge: a whole capture's, or one stall's."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from lwlockstat.capture.causes import InstanceRow
+from lwlockstat.findings.finding import Finding, percent, sentences
+from lwlockstat.render.cells import format_duration, three_digits
+from lwlockstat.summary import Group, Run, Summary
+from lwlockstat.tables.common import query_text
+
+T = TypeVar("T")
+
+# A cost matters from this share of the active time, and this many processes on average.
+LEAST_SHARE = 0.05
+LEAST_PROCESSES = 0.25
+# Sleeps that nobody is waiting on: main loops, timers, and the postmaster's, which has no event.
+_IDLE = (None, "?", "Activity", "Timeout", "Extension", "Client")
+_FEWEST_SAMPLES = 5
+_LONGEST_QUERY = 60
+
+
+class Case:
+    """Amounts are nanoseconds where there were probes, and else samples of pg_stat_activity."""
+
+    def __init__(self, summary: Summary, group: Group) -> None:
+        self.summary, self.group = summary, group
+        self.totals, self.samples = group.totals, group.samples
+        self.sampled = not self.totals.intervals or not (self.totals.locks or self.totals.time)
+        # By lock, and by (type, event) for every other wait.
+        self.waits: Counter[str] = Counter()
+        self.other: Counter[tuple[str | None, str | None]] = Counter()
+        self.cpu = self.runqueue = 0
+        self._read_samples() if self.sampled else self._read_probes()
+        blocked = sum(amount for (kind, _), amount in self.other.items() if kind not in _IDLE)
+        # The run queue is left out: on a small host it would dwarf everything else.
+        self.active = self.cpu + blocked + self.waits.total()
+        self.knows_active = self.sampled or self.totals.seen["time"] == self.totals.intervals
+
+    def _read_probes(self) -> None:
+        for key, total in self.totals.locks.items():
+            self.waits[key.lock] += total.wait.ns if total.wait else 0
+        for (state, kind, event), ns in self.totals.time.items():
+            if state == "cpu":
+                self.cpu += ns
+            elif state == "runqueue":
+                self.runqueue += ns
+            elif not _is_lock(kind, event):
+                self.other[kind, event] += ns
+
+    def _read_samples(self) -> None:
+        for (kind, event), samples in self.samples.waits.items():
+            if kind is None and event is None:
+                self.cpu += samples
+            elif _is_lock(kind, event):
+                self.waits[event or "LWLock"] += samples
+            else:
+                self.other[kind, event] += samples
+
+    def agreed(self, of: Callable[[Run], T]) -> T | None:
+        """A fact about the server, unless the runs differ in it."""
+        values = {of(run) for run in self.group.runs}
+        return values.pop() if len(values) == 1 else None
+
+    def setting(self, name: str) -> str | None:
+        return self.agreed(lambda run: run.setting(name))
+
+    def now(self, name: str) -> str:
+        """A setting's name, with its value where that is known."""
+        value = self.setting(name)
+        if value and value.isdecimal() and name.endswith("_buffers"):
+            size = self.setting("block_size") or "8192"
+            kilobytes = int(value) * (int(size) if size.isdecimal() else 8192) // 1024
+            value = f"{kilobytes}kB" if kilobytes % 1024 else f"{kilobytes // 1024}MB"
+        return f"{name} (now {value})" if value else name
+
+    def by_version(self, since: int, newer: str, older: str) -> str:
+        """The sentence for this server; `older` must hold for any version."""
+        major = self.agreed(lambda run: run.header.server and run.header.server.major)
+        return newer if isinstance(major, int) and major >= since else older
+
+    @property
+    def on_standby(self) -> bool:
+        """By SQL, or else by the startup process's waits for WAL to replay."""
+        if "in_recovery" in self.samples.sums:
+            return self.samples.sums["in_recovery"] > 0
+        return any(event in ("RecoveryWalStream", "WalReceiverMain") for _, event in self.other)
+
+    def waited(self, locks: Iterable[str]) -> int:
+        return sum(self.waits[lock] for lock in locks)
+
+    def blocked(self, kind: str) -> Counter[str]:
+        return Counter({event or kind: n for (k, event), n in self.other.items() if k == kind})
+
+    def processes(self, amount: float) -> float | None:
+        """The mean number of processes that an amount stands for."""
+        whole = self.samples.sums["polls"] if self.sampled else self.totals.seconds * 1e9
+        return amount / whole if whole else None
+
+    def matters(self, amount: float) -> bool:
+        if amount <= 0 or amount < LEAST_SHARE * self.active:
+            return False
+        if self.sampled:
+            return amount >= _FEWEST_SAMPLES
+        # A quarter of a process is much to ask when only one or two are traced.
+        chosen = self.agreed(lambda run: len(run.header.method.pids or ()))
+        least = min(LEAST_PROCESSES, LEAST_SHARE * chosen) if chosen else LEAST_PROCESSES
+        mean = self.processes(amount)
+        return mean is None or mean >= least
+
+    def amount(self, amount: float) -> str:
+        return f"{amount:,.0f} samples" if self.sampled else format_duration(amount)
+
+    def cost(self, amount: float, what: str = "waiting") -> str:
+        mean = self.processes(amount)
+        details = [
+            self.knows_active and self.active and f"{percent(amount, self.active)} of active time",
+            mean and mean >= 0.01 and f"{three_digits(mean)} processes on average",
+        ]
+        extra = ", ".join(each for each in details if isinstance(each, str))
+        return f"{self.amount(amount)} of {what}" + (f" ({extra})." if extra else ".")
+
+    def instances(self, lock: str) -> list[InstanceRow]:
+        return [row for row in self.group.causes.instances if row.lock == lock]
+
+    def query(self, query_id: int) -> str:
+        text = query_text(self.summary.names.queries, query_id)
+        if text and len(text) > _LONGEST_QUERY:
+            text = text[: _LONGEST_QUERY - 1] + "…"
+        return f"query {query_id}" + (f" ({text})" if text else "")
+
+    def finding(self, cause: str, locks: Iterable[str], evidence: str, advice: str) -> Finding:
+        """About these locks: their cost comes first, and the query that pays most of it last."""
+        locks = sorted((lock for lock in locks if self.waits[lock]), key=lambda x: -self.waits[x])
+        lost = self.waited(locks)
+        others = [lock for lock in locks[1:] if self.waits[lock] >= LEAST_SHARE * lost]
+        what = f"waiting, with {' and '.join(others)}" if others else "waiting"
+        queries: Counter[int] = Counter()
+        for row in self.group.causes.queries:
+            if row.lock in locks and row.query_id:
+                queries[row.query_id] += row.wait_ns
+        payer = [
+            f"Most of the waiting is in {self.query(query_id)}."
+            for query_id, ns in queries.most_common(1)
+            if ns > lost / 2
+        ]
+        text = sentences(self.cost(lost, what), evidence, *payer)
+        return Finding(cause, locks[0], lost, text, advice)
+
+
+def _is_lock(kind: str | None, event: str | None) -> bool:
+    """Group-commit followers sleep under IPC events, but for an LWLock's sake."""
+    return (kind or "").startswith("LWLock") or (event or "").endswith("GroupUpdate")

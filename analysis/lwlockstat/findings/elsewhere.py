@@ -1,0 +1,71 @@
+"""Where the time goes when it is not to locks: storage, the run queue, the CPU or the client."""
+
+from collections.abc import Iterator
+
+from lwlockstat.findings.case import Case
+from lwlockstat.findings.finding import Finding, percent, sentences
+from lwlockstat.findings.rules import preemption
+
+_DOMINANT = 0.3
+_ADVICE = {
+    "cpu": "If it is too slow, find the costliest queries with pg_stat_statements or a profiler.",
+    "client": "The server mostly waits for work. If requests are slow, look at the application, "
+    "the pooler and the network.",
+    "io": "Check the storage's latency, and which queries read or write the most.",
+    "other": "`--table time` and `--table waits` have every wait event.",
+}
+
+
+def find(case: Case, *, locks_are_quiet: bool) -> Iterator[Finding]:
+    io = case.blocked("IO")
+    if locks_are_quiet:
+        yield from _verdict(case)
+    elif case.matters(io.total()) and io.total() >= _DOMINANT * case.active:
+        evidence = f"{case.cost(io.total(), 'I/O')} The largest part is {io.most_common(1)[0][0]}."
+        yield Finding("io", None, io.total(), evidence, _ADVICE["io"])
+
+
+def _verdict(case: Case) -> Iterator[Finding]:
+    if not case.active and not (case.totals.intervals or case.other):
+        return
+    lost = case.waits.total()
+    if case.totals.health["silent_intervals"] or (case.totals.lost_events and not lost):
+        evidence = "The probes missed events, so little waiting does not mean little contention."
+        yield Finding("unknown", None, 0, evidence, "See `--table health` and `lwlockstat doctor`.")
+        return
+    if case.sampled and not case.samples.waits:
+        return
+    probed = any(run.level in ("light", "full") for run in case.group.runs)
+    if not (case.sampled or probed or any(total.wait for total in case.totals.locks.values())):
+        return
+    cost = case.cost(lost) if lost else "nobody was seen waiting for one."
+    if case.matters(lost):
+        opening = f"No single LWLock stands out, but together they had {cost}"
+    else:
+        opening = f"LWLocks are not the problem: {cost}"
+    parts = sorted(_parts(case), key=lambda part: -part[0])
+    whole = sum(amount for amount, _, _ in parts) + lost
+    named = [f"{percent(n, whole)} {text}" for n, _, text in parts[:3] if n and n >= whole / 100]
+    if not named or not case.knows_active:
+        yield Finding("healthy", None, 0, opening, None)
+        return
+    kind = parts[0][1]
+    advice = preemption.advice(case) if kind == "runqueue" else _ADVICE.get(kind)
+    where = f"The processes' time, idle background work aside, is {', '.join(named)}."
+    yield Finding(
+        "healthy", None, 0, sentences(opening, where, preemption.throttling(case)), advice
+    )
+
+
+def _parts(case: Case) -> Iterator[tuple[int, str, str]]:
+    yield case.cpu, "cpu", "running or ready to run" if case.sampled else "on a CPU"
+    yield case.runqueue, "runqueue", "waiting for a CPU"
+    yield case.blocked("Client").total(), "client", "waiting for the client"
+    for kind, key, text in (
+        ("IO", "io", "in I/O"),
+        ("Lock", "lock", "behind heavyweight locks"),
+        ("IPC", "other", "waiting for other processes"),
+        ("BufferPin", "other", "waiting for buffer pins"),
+    ):
+        if events := case.blocked(kind):
+            yield events.total(), key, f"{text} (chiefly {events.most_common(1)[0][0]})"

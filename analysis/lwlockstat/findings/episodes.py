@@ -1,0 +1,167 @@
+"""Finds stalls among the collector's frequent looks at the wait queues."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from lwlockstat.capture.causes import Holder, LongWait, Pileup
+from lwlockstat.summary import Run, Summary
+from lwlockstat.summary.evidence import Look, Stretch
+
+# A stall lasts at least this long: as one wait, or as a crowd.
+STALL_S = 1.0
+# A crowd has this many waiters, and this many times what three looks in four stay within.
+CROWD = 8
+CROWD_FACTOR = 4
+_USUAL_LOOK_S = 0.25
+# Looks come late on a busy host, so one may be missed within an episode.
+_JOINED_LOOKS = 2.5
+_EDGE_S = 0.02
+
+
+@dataclass
+class Episode:
+    run: Run
+    start: float
+    end: float
+    look_s: float
+    kind: Literal["long wait", "storm"]
+    pileups: list[Pileup] = field(default_factory=list)
+    lock: str = ""
+    holder: Holder | None = None
+    began_earlier: bool = False
+    ongoing: bool = False
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+    @property
+    def peak_waiters(self) -> int:
+        return max(_waiters_by_look(self.pileups).values())
+
+    def lost_ns(self, lock: str | None = None) -> float:
+        """An estimate: each waiter that a look found stands for the time between looks."""
+        found = sum(each.waiters for each in self.pileups if lock in (None, each.lock))
+        return found * self.look_s * 1e9
+
+
+def find_episodes(summary: Summary) -> list[Episode]:
+    """In order of time within each run."""
+    by_run: dict[int, list[Look]] = defaultdict(list)
+    for look in summary.evidence.pileups:
+        by_run[look.run].append(look)
+    episodes = []
+    for run in summary.runs:
+        if looks := by_run.get(run.number):
+            crowd = max(CROWD, CROWD_FACTOR * _usual(summary.evidence.crowds[run.number]))
+            episodes += _episodes(run, looks, crowd)
+    if episodes:
+        # Waits carry no run, so with several there is no telling whose they are.
+        waits = list(summary.overall().causes.long_waits) if len(summary.runs) == 1 else []
+        for episode in episodes:
+            _find_origin(episode, waits)
+            _find_edges(episode, summary, waits)
+    return episodes
+
+
+def _usual(crowds: Counter[int]) -> int:
+    left = crowds.total() * 3 / 4
+    for waiters in sorted(crowds):
+        left -= crowds[waiters]
+        if left <= 0:
+            return waiters
+    return 0
+
+
+def _waiters_by_look(pileups: list[Pileup]) -> Counter[float]:
+    waiters: Counter[float] = Counter()
+    for pileup in pileups:
+        waiters[pileup.at] += pileup.waiters
+    return waiters
+
+
+def _began(pileup: Pileup) -> float:
+    return pileup.at - pileup.oldest_ns / 1e9
+
+
+def _episodes(run: Run, looks: list[Look], crowd: int) -> Iterator[Episode]:
+    look_s = looks[0].look_seconds or _USUAL_LOOK_S
+    pileups = sorted((look.pileup for look in looks), key=lambda each: each.at)
+    waiters = _waiters_by_look(pileups)
+    alarming = [p for p in pileups if p.oldest_ns >= STALL_S * 1e9 or waiters[p.at] >= crowd]
+    spans: list[Episode] = []
+    for pileup in sorted(alarming, key=_began):
+        if not spans or _began(pileup) - spans[-1].end > _JOINED_LOOKS * look_s:
+            spans.append(Episode(run, _began(pileup), pileup.at, look_s, "storm"))
+        spans[-1].end = max(spans[-1].end, pileup.at)
+        if pileup.oldest_ns >= STALL_S * 1e9:
+            spans[-1].kind = "long wait"
+    following = iter(pileups)
+    current = next(following, None)
+    for span in spans:
+        while current is not None and current.at <= span.end:
+            if current.at >= span.start:
+                span.pileups.append(current)
+            current = next(following, None)
+        crowded = {each.at for each in span.pileups if waiters[each.at] >= crowd}
+        if span.kind == "long wait" or len(crowded) * look_s >= STALL_S:
+            yield span
+
+
+def _find_origin(episode: Episode, waits: list[LongWait]) -> None:
+    if episode.kind == "long wait":
+        stuck = [each for each in episode.pileups if each.oldest_ns >= STALL_S * 1e9]
+        episode.lock = min(stuck, key=_began).lock
+    else:
+        first = [each for each in episode.pileups if each.at == episode.pileups[0].at]
+        episode.lock = max(first, key=lambda each: each.waiters).lock
+    holders = Counter(p.holder for p in episode.pileups if p.lock == episode.lock and p.holder)
+    if holders:
+        episode.holder = holders.most_common(1)[0][0]
+    elif episode.kind == "long wait":
+        episode.holder = next((wait.holder for wait in _own(episode, waits)), None)
+
+
+def _own(episode: Episode, waits: list[LongWait]) -> Iterator[LongWait]:
+    """The waits for its lock that were in progress at its last look."""
+    return (
+        wait
+        for wait in waits
+        if wait.lock == episode.lock and wait.start <= episode.end <= _ended(wait)
+    )
+
+
+def _ended(wait: LongWait) -> float:
+    return wait.start + wait.wait_ns / 1e9
+
+
+def _find_edges(episode: Episode, summary: Summary, waits: list[LongWait]) -> None:
+    last_look = episode.end
+    stretch = next(
+        (
+            each
+            for each in summary.evidence.stretches
+            if each.run == episode.run.number and each.start <= last_look <= each.end + _EDGE_S
+        ),
+        None,
+    )
+    if episode.kind == "storm":
+        episode.start = min(episode.start, episode.pileups[0].at - episode.look_s / 2)
+    ends = [_ended(wait) for wait in _own(episode, waits)] if episode.kind == "long wait" else []
+    episode.end = max(ends, default=last_look + episode.look_s / 2)
+    if stretch is not None:
+        slack = episode.look_s if episode.kind == "storm" else _EDGE_S
+        episode.began_earlier = episode.start < stretch.start + slack
+        episode.start = max(episode.start, stretch.start)
+        episode.ongoing = _lasts_to_end(episode, stretch, last_look)
+        episode.end = stretch.end if episode.ongoing else min(episode.end, stretch.end)
+
+
+def _lasts_to_end(episode: Episode, stretch: Stretch, last_look: float) -> bool:
+    left = stretch.end - last_look
+    if any(gauge.oldest_ns / 1e9 >= max(left, STALL_S) for gauge in stretch.waiting):
+        return True
+    crowded = sum(gauge.waiters for gauge in stretch.waiting) >= CROWD
+    return crowded and left <= _JOINED_LOOKS * episode.look_s

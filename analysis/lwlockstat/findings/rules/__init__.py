@@ -1,0 +1,46 @@
+"""One module for each well-known cause.
+
+A rule about particular locks has `LOCKS`, with their older names too, and `explain(case)`, which
+is called when they cost enough together. `heavyweight` and `preemption` look for themselves.
+"""
+
+from lwlockstat.findings.case import Case
+from lwlockstat.findings.finding import Finding
+from lwlockstat.findings.rules import (
+    buffer_mapping,
+    fast_path,
+    hot_page,
+    multixact,
+    other_lock,
+    procarray,
+    statements,
+    subtransactions,
+    wal_flush,
+    wal_insert,
+    xact,
+)
+
+_RULES = (
+    buffer_mapping,
+    fast_path,
+    hot_page,
+    multixact,
+    procarray,
+    statements,
+    subtransactions,
+    wal_flush,
+    wal_insert,
+    xact,
+)
+_BY_LOCK = {lock: rule for rule in _RULES for lock in rule.LOCKS}
+
+
+def locks_with(lock: str) -> tuple[str, ...]:
+    """The locks that are judged together with this one, itself included."""
+    return tuple(_BY_LOCK[lock].LOCKS) if lock in _BY_LOCK else (lock,)
+
+
+def explain(case: Case, locks: tuple[str, ...]) -> Finding:
+    rule = _BY_LOCK.get(locks[0])
+    finding: Finding = rule.explain(case) if rule else other_lock.explain(case, locks[0])
+    return finding

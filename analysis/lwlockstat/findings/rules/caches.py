@@ -1,0 +1,28 @@
+"""What the rules about SLRU caches share."""
+
+from lwlockstat.findings.case import Case
+from lwlockstat.findings.finding import percent
+from lwlockstat.render.cells import format_duration
+
+_OLD_TRANSACTION_S = 1.0
+
+
+def misses(case: Case, *names: str) -> str | None:
+    """pg_stat_slru's names changed in 17, so give both spellings."""
+    wanted = {name.lower() for name in names}
+    reads = sum(n for name, n in case.samples.slru_reads.items() if name.lower() in wanted)
+    hits = sum(n for name, n in case.samples.slru_hits.items() if name.lower() in wanted)
+    if not reads:
+        return f"All {hits:,} lookups were found in the cache." if hits else None
+    return f"The cache missed {reads:,} times, {percent(reads, reads + hits)} of lookups."
+
+
+def oldest_transaction(case: Case) -> str | None:
+    age = case.samples.peaks.get("oldest_transaction_s", 0)
+    if age < _OLD_TRANSACTION_S or case.on_standby:
+        return None
+    return f"The oldest transaction was {format_duration(age * 1e9)} old."
+
+
+def from_primary(case: Case) -> str | None:
+    return "This is a standby, and the cause lies on the primary." if case.on_standby else None

@@ -1,0 +1,56 @@
+"""Heavyweight locks, which are not LWLocks but are often mistaken for them."""
+
+from collections.abc import Iterator
+
+from lwlockstat.capture.samples import Blocker
+from lwlockstat.findings.case import Case
+from lwlockstat.findings.finding import Finding, counted, sentences
+
+_NOTIFY = (
+    "A transaction that ran NOTIFY holds one lock for the whole cluster until its commit is "
+    "flushed. Notify from fewer transactions, such as one that batches them, or use a queue."
+)
+_UNSEEN = "No root blocker was seen. Record with --dsn, or ask pg_blocking_pids()."
+_EXTEND = "Sessions queue to add pages to one table or index. Load it from fewer, or partition it."
+
+
+def find(case: Case) -> Iterator[Finding]:
+    events = case.blocked("Lock")
+    if not case.matters(lost := events.total()):
+        return
+    event = events.most_common(1)[0][0]
+    cost = case.cost(lost, "waiting for heavyweight locks")
+    if (blocker := _worst_blocker(case)) is None:
+        advice = _EXTEND if event == "extend" else _UNSEEN
+        hint = event == "object" and "NOTIFY's commit lock is one of this kind."
+        yield Finding("heavyweight", f"Lock:{event}", lost, sentences(cost, hint), advice)
+        return
+    details = ", ".join(
+        filter(None, [blocker.state, case.query(blocker.query_id) if blocker.query_id else None])
+    )
+    evidence = (
+        f"{cost} At the worst look, PID {blocker.pid}{f' ({details})' if details else ''} held up "
+        f"{counted(blocker.waiters, 'session')} through {blocker.target or blocker.locktype}."
+    )
+    yield Finding("heavyweight", f"Lock:{event}", lost, evidence, _advice(blocker))
+
+
+def _worst_blocker(case: Case) -> Blocker | None:
+    spans = [(run.start, run.end) for run in case.group.runs if run.start and run.end]
+    for stats in case.summary.evidence.blocked_stats:
+        if stats.blockers and any(start <= stats.start <= end for start, end in spans):
+            return max(stats.blockers, key=lambda blocker: blocker.waiters)
+    return None
+
+
+def _advice(blocker: Blocker) -> str:
+    if blocker.notify:
+        return _NOTIFY
+    if blocker.locktype == "extend":
+        return _EXTEND
+    if (blocker.state or "").startswith("idle in transaction"):
+        return (
+            "The blocker was waiting for its client. Commit sooner, take the contended lock last, "
+            "and set idle_in_transaction_session_timeout."
+        )
+    return "Shorten the blocking transaction, spread hot rows, and give DDL a lock_timeout."

@@ -1,0 +1,41 @@
+"""The MultiXact caches, which record rows that several transactions have locked."""
+
+from lwlockstat.findings.case import Case
+from lwlockstat.findings.finding import Finding, sentences
+from lwlockstat.findings.rules import caches
+
+LOCKS = (
+    *(
+        f"{prefix}{part}{suffix}"
+        for prefix in ("MultiXact", "Multixact")
+        for part in ("Offset", "Member")
+        for suffix in ("SLRU", "Buffer", "Control")
+    ),
+    "MultiXactGen",
+    "multixact_offset",
+    "multixact_member",
+)
+
+
+def explain(case: Case) -> Finding:
+    age = case.samples.peaks.get("multixact_age")
+    names = ("MultiXactOffset", "MultiXactMember", "multixact_offset", "multixact_member")
+    evidence = sentences(
+        "Rows that several transactions lock at once need multixacts.",
+        caches.misses(case, *names),
+        age and f"The oldest is {age:,.0f} multixacts back.",
+        caches.oldest_transaction(case),
+    )
+    advice = sentences(
+        caches.from_primary(case),
+        "Look for foreign keys to a few busy rows, FOR SHARE, and savepoints after FOR UPDATE. "
+        "End long transactions, then vacuum those tables.",
+        case.by_version(
+            17,
+            f"Raise {case.now('multixact_offset_buffers')} and "
+            f"{case.now('multixact_member_buffers')}, which needs a restart.",
+            "From PostgreSQL 17, multixact_offset_buffers and multixact_member_buffers enlarge "
+            "the caches.",
+        ),
+    )
+    return case.finding("multixact", LOCKS, evidence, advice)

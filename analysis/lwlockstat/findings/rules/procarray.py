@@ -1,0 +1,20 @@
+"""ProcArray: snapshots share the lock that the end of each write transaction needs alone."""
+
+from lwlockstat.findings.case import Case
+from lwlockstat.findings.finding import Finding, counted, sentences
+
+LOCKS = ("ProcArray", "ProcArrayGroupUpdate", "ProcarrayGroupUpdate")
+
+
+def explain(case: Case) -> Finding:
+    clients = case.samples.peaks.get("client_backends")
+    evidence = sentences(
+        "Snapshots and the ends of write transactions compete for the list of processes.",
+        clients and f"There were up to {counted(clients, 'connection')}.",
+    )
+    advice = sentences(
+        "Use a pool with fewer connections, and batch small write transactions.",
+        case.on_standby and "On a standby, it is replay of the primary's commits that competes.",
+        case.by_version(14, "", "Snapshots are much cheaper from PostgreSQL 14."),
+    )
+    return case.finding("procarray", LOCKS, evidence, advice)

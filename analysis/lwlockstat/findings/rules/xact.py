@@ -1,0 +1,26 @@
+"""The pg_xact cache, which says whether each transaction committed."""
+
+from lwlockstat.findings.case import Case
+from lwlockstat.findings.finding import Finding, sentences
+from lwlockstat.findings.rules import caches
+
+LOCKS = ("XactSLRU", "XactBuffer", "XactGroupUpdate", "CLogControl", "clog")
+
+# Before 17 the cache has shared_buffers / 512 pages, and 128 at most.
+_BUFFERS_FOR_LARGEST_CACHE = 512 * 128
+
+
+def explain(case: Case) -> Finding:
+    evidence = sentences(
+        "Commits record their status in the pg_xact cache, and readers of fresh rows look there.",
+        caches.misses(case, "Xact", "transaction"),
+    )
+    buffers = case.setting("shared_buffers") or ""
+    older = "From PostgreSQL 17, transaction_buffers enlarges the cache."
+    if buffers.isdecimal() and int(buffers) < _BUFFERS_FOR_LARGEST_CACHE:
+        older = f"The cache grows with {case.now('shared_buffers')}, until that is 512MB."
+    advice = sentences(
+        "Batch tiny write transactions, and vacuum sooner, so that rows carry their own status.",
+        case.by_version(17, f"If it misses, raise {case.now('transaction_buffers')}.", older),
+    )
+    return case.finding("xact", LOCKS, evidence, advice)
