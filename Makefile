@@ -53,6 +53,7 @@ test-matrix: matrix
 	$(ROOT_PYTEST) -m matrix $(PYTEST_ARGS)
 
 bench: matrix
+	$(AS_ROOT) scripts/build-matrix.sh servers/unpatched-15
 	$(AS_ROOT) PYTHONPATH="$(CURDIR)/scripts:$(CURDIR)" "$(BIN)/python" -m bench $(BENCH_ARGS)
 
 man: setup

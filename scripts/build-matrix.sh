@@ -32,7 +32,7 @@ build() {
 	servers/debian-17) build_debian_server "$directory" 17 trixie ;;
 	servers/debian-18) build_debian_server "$directory" 18 sid ;;
 	# The matrix's one server that is not position-independent.
-	servers/patched-15) build_patched_server "$directory" 15 bookworm CC='cc -fno-pie -no-pie' ;;
+	servers/*patched-15) build_patched_server "$directory" 15 bookworm CC='cc -fno-pie -no-pie' ;;
 	servers/patched-18) build_patched_server "$directory" 18 sid ;;
 	binaries/arm64) build_arm64_binary "$directory" ;;
 	kernels/5.10) build_kernel "$directory" bullseye ;;
@@ -72,7 +72,8 @@ ensure_each() {
 	done
 }
 
-components=("${COMPILED[@]}" "${DOWNLOADED[@]}")
+# Only the benchmark asks for the last.
+components=("${COMPILED[@]}" "${DOWNLOADED[@]}" servers/unpatched-15)
 for component; do
 	[[ " ${components[*]} " == *" $component "* && $component != *" "* ]] ||
 		die "there is no component $component; choose from: ${components[*]}"

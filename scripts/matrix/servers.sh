@@ -42,7 +42,9 @@ use_own_libraries() {
 build_patched_server() {
 	local directory=$1 major=$2 suite=$3
 	shift 3
-	"$SCRIPTS/build-patched-server.sh" --debian "$suite" --major "$major" --prefix "$directory" \
+	local options=(--debian "$suite" --major "$major" --prefix "$directory")
+	[[ ${directory##*/} != unpatched-* ]] || options+=(--no-patch)
+	"$SCRIPTS/build-patched-server.sh" "${options[@]}" \
 		${LWLOCKSTAT_CHECK_PATCHES:+--check} -- \
 		--with-openssl --without-icu --without-readline --without-zlib \
 		CFLAGS='-O2 -pipe -fno-omit-frame-pointer' "$@"
