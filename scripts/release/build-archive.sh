@@ -27,12 +27,15 @@ runtime=$top/python
 library=$runtime/lib/python$PYTHON
 
 add_python() {
-	CONDA_OVERRIDE_GLIBC=2.$GLIBC_MINOR conda_create "$conda" "python=$PYTHON" pip elfutils libstdcxx
+	# OpenSSL reads its settings from the prefix. Under /tmp, any user could supply them to root.
+	CONDA_OVERRIDE_GLIBC=2.$GLIBC_MINOR conda_create "$conda" \
+		--relocate-prefix /opt/lwlockstat/python "python=$PYTHON" pip elfutils libstdcxx
 	mkdir -p "$runtime"/{bin,lib}
 	cp "$conda/bin/python$PYTHON" "$runtime/bin/python"
 	cp -r "$conda/lib/python$PYTHON" "$library"
 	rm -rf "$library"/{config-*,ensurepip,idlelib,lib2to3,site-packages,test,tkinter,turtledemo} \
 		"$library"/lib-dynload/{_tkinter,readline,_test}*
+	find "$library" -name __pycache__ -prune -exec rm -r {} +
 }
 
 add_lwlockstat() {
@@ -91,6 +94,7 @@ add_lwlockstat
 add_libraries
 add_licences
 check_glibc
+! grep -rlF "${work##*/}" "$top" >&2 || die "those files name the directory of this build"
 tar --create --gzip --sort=name --owner=0 --group=0 --numeric-owner --mode=go-w,a+rX \
 	--file "$work/archive" --directory "$work" "$name"
 mv "$work/archive" "${wheel%/*}/$name.tar.gz"
