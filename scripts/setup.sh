@@ -2,7 +2,8 @@
 # Installs whatever is missing of the Debian packages listed in scripts/packages.
 # usage: setup.sh LIST...    (base, test, matrix, dist)
 #
-# It starts no service, creates no cluster, and never replaces a running PostgreSQL.
+# It starts no service, creates no cluster, installs no kernel, and never replaces a running
+# PostgreSQL.
 set -euo pipefail
 shopt -s inherit_errexit nullglob
 
@@ -28,6 +29,11 @@ postgres_major() {
 	fi
 }
 
+# Since trixie, a kernel's headers depend on that kernel, which would then be the one to boot.
+brings_a_kernel() {
+	[[ $1 == linux-headers-* && $("${APT[@]}" --simulate install "$1" 2>&1) == *"Inst linux-image-"* ]]
+}
+
 missing_packages() {
 	local list major installed package
 	major=$(postgres_major)
@@ -37,7 +43,7 @@ missing_packages() {
 	done |
 		sed -e '/^#/d; /^$/d' -e "s/{major}/$major/; s/{arch}/$(dpkg --print-architecture)/" |
 		while read -r package; do
-			[[ $installed == *"[installed $package]"* ]] || echo "$package"
+			[[ $installed == *"[installed $package]"* ]] || brings_a_kernel "$package" || echo "$package"
 		done
 }
 
@@ -68,6 +74,7 @@ install_missing() {
 	apt-get -q update || true
 	# Only now may apt know which PostgreSQL the distribution has.
 	missing=$(missing_packages)
+	[[ $missing ]] || return 0
 	mapfile -t packages <<<"$missing"
 	refuse_to_replace_a_running_server "${packages[@]}"
 
