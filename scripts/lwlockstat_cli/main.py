@@ -119,6 +119,11 @@ def _without_subcommand(
 def _explain(error: Exception) -> LwlockstatError:
     if isinstance(error, LwlockstatError):
         return error
+    if isinstance(error, ModuleNotFoundError) and sys.platform != "linux":
+        return LwlockstatError(
+            f"this command needs the module {error.name}, which this system lacks",
+            "Record on Linux. `report` and `compare` read its captures here.",
+        )
     if isinstance(error, OSError):
         cause = error.strerror or str(error)
         return LwlockstatError(f"{error.filename}: {cause}" if error.filename else cause)

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -24,6 +25,13 @@ def test_the_offline_side_needs_nothing_of_linux(command: str) -> None:
     result = python(f"{hide}; {_MAIN}", command, *files)
     assert result.returncode == 0, result.stderr
     assert ("compare" if command == "--help" else CONTENDED) in result.stdout
+
+
+def test_record_says_what_another_system_lacks(tmp_path: Path) -> None:
+    other = "import sys, lwlockstat_cli.main; sys.platform = 'other'; sys.modules['fcntl'] = None"
+    result = python(f"{other}; {_MAIN}", "record", "-D", tmp_path)
+    assert result.returncode == 1
+    assert "Linux" in result.stderr and "internal error" not in result.stderr
 
 
 def test_the_recorder_imports_no_table() -> None:
