@@ -6,7 +6,10 @@ OUT := ../lwlockstat_probes/ebpf/objects
 # v2 has no 32-bit registers, which older verifiers follow poorly.
 CFLAGS := -target bpf -mcpu=v2 -O2 -g -Wall -Werror -fno-stack-protector -fdebug-prefix-map=$(CURDIR)=.
 
-all: $(OUT)/x86_64.bpf.o $(OUT)/aarch64.bpf.o $(OUT)/shared.h
+# BCC compiles these on the host that it traces.
+BCC_SOURCES := $(addprefix $(OUT)/bcc/,lwlockstat.bcc.c $(filter-out libbpf_host.h,$(wildcard *.h)))
+
+all: $(OUT)/x86_64.bpf.o $(OUT)/aarch64.bpf.o $(OUT)/shared.h $(BCC_SOURCES)
 
 $(OUT)/x86_64.bpf.o: ARCH := x86
 $(OUT)/aarch64.bpf.o: ARCH := arm64
@@ -17,7 +20,10 @@ $(OUT)/%.bpf.o: lwlockstat.bpf.c $(wildcard *.h) Makefile | $(OUT)
 $(OUT)/shared.h: shared.h | $(OUT)
 	cp $< $@
 
-$(OUT):
+$(OUT)/bcc/%: % | $(OUT)/bcc
+	cp $< $@
+
+$(OUT) $(OUT)/bcc:
 	mkdir -p $@
 
 .PHONY: all

@@ -53,29 +53,6 @@ static __always_inline void tally(struct hit *hit, enum total which)
 		add(hit->totals->value[which], 1);
 }
 
-/* A task's PID in the collector's namespace, or 0 if it is outside that. */
-static __always_inline uint32_t namespace_pid(struct task_struct *task)
-{
-	enum { DEEPEST_NAMESPACE = 4 };
-	struct pid_namespace *namespace;
-	struct upid *numbers;
-	struct pid *pid;
-	uint32_t level, inode, number;
-
-	bpf_probe_read_kernel(&pid, sizeof(pid), &task->thread_pid);
-	bpf_probe_read_kernel(&level, sizeof(level), &pid->level);
-	numbers = pid->numbers;
-	for (uint32_t at = 1; at <= DEEPEST_NAMESPACE && at <= level; at++) {
-		bpf_probe_read_kernel(&namespace, sizeof(namespace), &numbers[at].ns);
-		bpf_probe_read_kernel(&inode, sizeof(inode), &namespace->ns.inum);
-		if (inode == settings.pid_namespace) {
-			bpf_probe_read_kernel(&number, sizeof(number), &numbers[at].nr);
-			return number;
-		}
-	}
-	return 0;
-}
-
 static __always_inline uint32_t pid_of(struct task_struct *task)
 {
 	return settings.pid_namespace ? namespace_pid(task) : task_field(task, pid);

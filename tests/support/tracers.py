@@ -1,13 +1,15 @@
-"""The tracers of the sid root, as programs on the PATH."""
+"""The tracers of the sid root, as programs on the PATH, and kernel headers for BCC."""
 
 import os
 import shlex
 import shutil
+import subprocess
 import tempfile
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from tests.support.servers import built
+from tests.support.servers import CACHE, built
 
 SID_TRACERS = {"bpftrace-0.27": "usr/bin/bpftrace", "dtrace": "usr/sbin/dtrace"}
 
@@ -44,8 +46,32 @@ def _wrapper(tracer: str) -> tempfile.TemporaryDirectory:
     return directory
 
 
+def _kernel_headers() -> Path:
+    """The running kernel's, or else Debian's, whose two directories BCC needs merged into one."""
+    if (own := Path("/lib/modules", os.uname().release, "build")).exists():
+        return own
+    merged = CACHE / "kernel-headers"
+    if not merged.exists():
+        configured = sorted(Path("/usr/src").glob("linux-headers-*/.config"))
+        if not configured:
+            raise FileNotFoundError("install the packages in scripts/packages/test.txt first")
+        specific = configured[-1].parent
+        common = specific.with_name(f"{specific.name.rpartition('-')[0]}-common")
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            parts = [each / part for each in (common, specific) for part in ("include", "arch")]
+            (tree := Path(scratch, "tree")).mkdir()
+            subprocess.run(["cp", "-a", *parts, tree], check=True)
+            # Another process may have been quicker.
+            with suppress(OSError):
+                tree.rename(merged)
+    return merged
+
+
 def environment_for(tracer: str) -> dict[str, str]:
-    """An environment whose PATH finds that tracer. Any other name gets the host's."""
+    """An environment in which that tracer works. Any other name gets the host's."""
+    if tracer == "bcc":
+        return os.environ | {"BCC_KERNEL_SOURCE": str(_kernel_headers())}
     if tracer not in SID_TRACERS:
         return dict(os.environ)
     return os.environ | {"PATH": f"{_wrapper(tracer).name}:{os.environ['PATH']}"}

@@ -16,6 +16,13 @@ def _libbpf(server: Server, options: TraceOptions) -> Collector:
     return EbpfCollector("libbpf", libbpf.load, server, options)
 
 
+def _bcc(server: Server, options: TraceOptions) -> Collector:
+    from lwlockstat_probes.ebpf import bcc
+    from lwlockstat_probes.ebpf.collector import EbpfCollector
+
+    return EbpfCollector("bcc", bcc.load, server, options)
+
+
 def _bpftrace(server: Server, options: TraceOptions) -> Collector:
     from lwlockstat_probes.collectors.bpftrace import BpftraceCollector
 
@@ -30,11 +37,12 @@ def _dtrace(server: Server, options: TraceOptions) -> Collector:
 
 COLLECTORS: dict[str, Callable[[Server, TraceOptions], Collector]] = {
     "libbpf": _libbpf,
+    "bcc": _bcc,
     "bpftrace": _bpftrace,
     "dtrace": _dtrace,
 }
 # Best first. DTrace is used only when asked for; docs/collectors.md says why.
-AUTOMATIC = ("libbpf", "bpftrace")
+AUTOMATIC = ("libbpf", "bcc", "bpftrace")
 
 
 def open_collector(name: str | None, server: Server, options: TraceOptions) -> Collector:
