@@ -13,22 +13,21 @@ class SharedBinaryError(LwlockstatError):
             else "another cluster runs the same binary"
         )
         super().__init__(
-            f"{cause}, and --level full would slow it down: {_listing(others)}",
-            "Use --level light, --budget 2% or -p with some backends, "
+            f"{cause}, and probes on every lock or message would slow it down: {_listing(others)}",
+            "Use --level light without --commands, --budget 2% or -p with some backends, "
             "or accept that with --allow-shared-binary.",
         )
 
 
 def needs_consent(target: Target, options: TraceOptions) -> bool:
     """Chosen backends and budgets are attached by PID, which spares everyone else."""
-    return target.pids is None and options.level == "full" and options.budget is None
+    hot_probes = options.level == "full" or options.commands
+    return target.pids is None and hot_probes and options.budget is None
 
 
 def sharing_notice(others: list[Target], options: TraceOptions) -> str:
     if needs_consent(others[0], options):
         effect = "is slowed down as much as the traced one, and is not counted"
-    elif options.commands and options.budget is None:
-        effect = "has its sleeps and protocol messages pass through the probes, uncounted"
     else:
         effect = "has its sleeps pass through the probes, uncounted"
     return f"Another cluster runs the same binary, and {effect}: {_listing(others)}."

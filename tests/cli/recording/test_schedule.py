@@ -222,10 +222,11 @@ def test_the_recording_ends_with_its_chosen_backends(world):
     assert [each.seconds for each in of(Gap | Interval, world)] == near([3], 0.3)
 
 
-def test_full_is_refused_on_a_shared_binary(world):
+@pytest.mark.parametrize("trace", [FULL, TraceOptions(commands=True)])
+def test_hot_probes_are_refused_on_a_shared_binary(world, trace):
     world.shared_from = 0
     with pytest.raises(LwlockstatError, match="port 5433"):
-        run(world, Schedule(10), FULL)
+        run(world, Schedule(10), trace)
     assert world.spans == world.records == []
 
 
@@ -242,7 +243,7 @@ def test_full_stops_when_the_binary_becomes_shared(world, appears, traced):
     ("trace", "allow", "effect"),
     [
         (TraceOptions(), False, "sleeps pass through the probes, uncounted"),
-        (TraceOptions(commands=True), False, "protocol messages"),
+        (TraceOptions(commands=True), True, "slowed down"),
         (TraceOptions(level="full", budget=0.02), False, "sleeps pass through"),
         (FULL, True, "slowed down"),
     ],
