@@ -27,7 +27,8 @@ class Case:
     def __init__(self, summary: Summary, group: Group) -> None:
         self.summary, self.group = summary, group
         self.totals, self.samples = group.totals, group.samples
-        self.sampled = not self.totals.intervals or not (self.totals.locks or self.totals.time)
+        measured = self.totals.locks or self.totals.time
+        self.sampled = not self.totals.intervals or bool(self.samples.waits and not measured)
         # By lock, and by (type, event) for every other wait.
         self.waits: Counter[str] = Counter()
         self.other: Counter[tuple[str | None, str | None]] = Counter()
@@ -135,7 +136,7 @@ class Case:
         locks = sorted((lock for lock in locks if self.waits[lock]), key=lambda x: -self.waits[x])
         lost = self.waited(locks)
         others = [lock for lock in locks[1:] if self.waits[lock] >= LEAST_SHARE * lost]
-        what = f"waiting, with {' and '.join(others)}" if others else "waiting"
+        what = f"waiting, with {', '.join(others)}" if others else "waiting"
         queries: Counter[int] = Counter()
         for row in self.group.causes.queries:
             if row.lock in locks and row.query_id:

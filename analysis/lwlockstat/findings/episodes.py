@@ -52,7 +52,7 @@ def find_episodes(summary: Summary) -> list[Episode]:
     by_run: dict[int, list[Look]] = defaultdict(list)
     for look in summary.evidence.pileups:
         by_run[look.run].append(look)
-    episodes = []
+    episodes: list[Episode] = []
     for run in summary.runs:
         if looks := by_run.get(run.number):
             crowd = max(CROWD, CROWD_FACTOR * _usual(summary.evidence.crowds[run.number]))

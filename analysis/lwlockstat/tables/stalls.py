@@ -3,6 +3,7 @@
 from lwlockstat.findings.episodes import Episode, find_episodes
 from lwlockstat.summary import ReportOptions, Summary
 from lwlockstat.summary.evidence import KEPT_PILEUPS
+from lwlockstat.summary.groups import group_key
 from lwlockstat.tables.common import chosen_keys, query_text, with_group_columns
 from lwlockstat.tables.model import Column, Mark, Row, Table
 
@@ -29,8 +30,7 @@ def build(summary: Summary, options: ReportOptions) -> Table:
     table.empty = "No stall." if looked else "Stalls are looked for by the libbpf collector."
     for episode in find_episodes(summary):
         row, run = _row(episode, summary), episode.run
-        known = {**run.labels, "file": run.source, "run": run.number}
-        row.values.update({name: known.get(name) for name in options.splits})
+        row.values.update(zip(options.splits, group_key(options.splits, run, None), strict=True))
         table.rows.append(row)
     if table.rows and len(summary.evidence.pileups) >= KEPT_PILEUPS:
         table.notes.append("Only the worst moments were kept. --since and --until find the rest.")

@@ -79,9 +79,10 @@ SCENARIOS = {
         changes={"setup": _orders(5)},
     ),
     "hot-page": Scenario(
-        "each client updates a row of its own, and all the rows share a page",
+        "each client locks a row of its own, and all the rows share a page",
         "hot_page",
-        "UPDATE counters SET n = n + 1 WHERE id = :client_id;",
+        _loop(200, "PERFORM FROM counters WHERE id = :client_id FOR UPDATE"),
+        settings={"enable_seqscan": False},
         protocol="simple",
         setup=_COUNTERS.format(100, 0),
         tables=_WITH_INSTANCES,

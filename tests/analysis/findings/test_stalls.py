@@ -1,0 +1,89 @@
+"""Episodes, from looks made up to the quarter second."""
+
+import pytest
+
+from lwlockstat.capture.causes import Causes, Holder, LongWait, Pileup
+from lwlockstat.capture.interval import Waiting
+from lwlockstat.capture.snapshot import LockState, Snapshot
+from lwlockstat.tables.model import Mark
+from tests.support.synthetic import START, cells, header, interval, lock_row, spans, table_of
+
+S = 10**9
+HOLDER = Holder(77, "client backend", query_id=5, wait_event="IO:WALSync")
+
+
+def looks(first, last):
+    return [quarter / 4 for quarter in range(int(first * 4) + 1, int(last * 4) + 1)]
+
+
+def held(first, last, lock="WALWrite", waiters=3):
+    return [
+        Pileup(START + at, lock, waiters, int((at - first) * S), HOLDER)
+        for at in looks(first, last)
+    ]
+
+
+def crowd(first, last, waiters, lock="LockManager"):
+    return [Pileup(START + at, lock, waiters, 1000) for at in looks(first, last)]
+
+
+def capture(pileups, count=6, waiting=(), long_waits=()):
+    records = [header("light")]
+    for number in range(count):
+        own = [each for each in pileups if 0 < each.at - START - 10 * number <= 10]
+        rows = [lock_row(each.lock, wait=spans(each.waiters * S // 4)) for each in own]
+        records.append(interval(number, *rows, causes=Causes(pileups=own, look_seconds=0.25)))
+    records[-1].waiting = list(waiting)
+    records[1].causes.long_waits = list(long_waits)
+    return records
+
+
+def test_a_hold_across_two_intervals_is_one_stall_named_after_the_first_lock():
+    wait = LongWait(START + 19, int(2.1 * S), "WALWrite", "exclusive", "E", 9)
+    pileups = held(19, 21) + held(19.5, 21, "ProcArray", 20)
+    table = table_of("stalls", capture(pileups, long_waits=[wait]))
+    names = ("start", "peak_waiters", "lock", "holder_pid", "holder_wait_event", "note")
+    assert cells(table, *names) == [(START + 19, 23, "WALWrite", 77, "IO:WALSync", None)]
+    assert table.rows[0]["seconds"] == pytest.approx(2.1)
+
+
+def test_a_storm_counts_only_well_above_the_usual_crowd():
+    steady = crowd(0, 60, 10)
+    assert not table_of("stalls", capture(steady)).rows
+    assert not table_of("stalls", capture(crowd(30, 30.5, 50))).rows
+    (row,) = table_of("stalls", capture(steady + crowd(30, 33, 50, "ProcArray"))).rows
+    assert (row["kind"], row["lock"], row["peak_waiters"]) == ("storm", "ProcArray", 60)
+    assert (row["start"] - START, row["seconds"]) == pytest.approx((30, 3), abs=0.25)
+
+
+def test_stalls_cut_by_either_end_are_lower_bounds():
+    gauge = Waiting("WALWrite", 8, "exclusive", "E", 3, 4 * S)
+    table = table_of("stalls", capture(held(0, 2) + held(56, 60), waiting=[gauge]))
+    assert cells(table, "note") == [("began earlier",), ("ongoing",)]
+    assert [row.marks["seconds"] for row in table.rows] == [Mark.LOWER_BOUND] * 2
+    assert table.rows[1]["seconds"] == pytest.approx(4)
+
+
+def test_two_servers_at_the_same_time_keep_their_own_stalls():
+    table = table_of("stalls", capture(held(5, 7)), capture(held(6, 9, waiters=9)), by=("run",))
+    assert cells(table, "run", "peak_waiters") == [(1, 3), (2, 9)]
+
+
+def test_each_stall_is_judged_though_it_vanishes_in_the_sum():
+    table = table_of("findings", capture(held(19, 21) + crowd(300, 303, 50), count=360))
+    assert cells(table, "lock", "cause") == [("LockManager", "fast_path"), ("WALWrite", "stall")]
+    assert "PID 77 held the lock" in table.rows[1]["evidence"]
+    assert "storage" in table.rows[1]["advice"]
+
+
+def test_the_opening_snapshot_is_a_hang_only_if_its_waits_last():
+    locks = [
+        LockState(77, "holding", "WALWrite"),
+        LockState(78, "waiting", "WALWrite", blocked_by=[77]),
+    ]
+    snapshot = Snapshot(START, locks)
+    assert cells(table_of("findings", [*capture([]), snapshot]), "cause") == [("healthy",)]
+    gauge = Waiting("WALWrite", 8, "exclusive", "E", 1, 60 * S, lower_bound=True)
+    first = table_of("findings", [*capture(held(0, 60), waiting=[gauge]), snapshot]).rows[0]
+    assert first["cause"] == "hang"
+    assert "Root holder 77" in first["evidence"]
