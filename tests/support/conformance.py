@@ -13,7 +13,7 @@ from tests.support.recordings import records_in
 from tests.support.tracers import environment_for
 
 # As for --collector. A suffix names a version from the sid root; plain bpftrace is the host's.
-COLLECTORS = ("libbpf", "bpftrace", "bpftrace-0.27", "dtrace")
+COLLECTORS = ("libbpf", "bcc", "bpftrace", "bpftrace-0.27", "dtrace")
 SCRIPT_COLLECTORS = tuple(each for each in COLLECTORS if "trace" in each)
 
 

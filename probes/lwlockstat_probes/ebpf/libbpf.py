@@ -98,5 +98,6 @@ def load_error(number: int, verifier_log: str) -> LwlockstatError:
     reason = "; ".join(verifier_log.strip().splitlines()[-3:]) or os.strerror(number)
     return LwlockstatError(
         f"this kernel refused the BPF programs: {reason}",
-        "They need the BPF features of Linux 5.5. Try --collector bpftrace.",
+        "They need the BPF features of Linux 5.5, and are tested from 5.10. "
+        "Try --collector bpftrace.",
     )

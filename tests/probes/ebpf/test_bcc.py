@@ -17,6 +17,7 @@ from lwlockstat_probes.collectors.choose import open_collector
 from lwlockstat_probes.ebpf import bcc
 from lwlockstat_probes.ebpf.abi import new
 from lwlockstat_probes.ebpf.task_layout import TaskLayout, locate_fields
+from tests.support.command import LWLOCKSTAT
 from tests.support.inspection import server_of
 from tests.support.recordings import records_in
 from tests.support.tracers import environment_for
@@ -70,10 +71,9 @@ def test_missing_headers_name_their_package(monkeypatch, tmp_path):
 
 def record_without_btf(cluster, path, *options):
     hide = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /sys/kernel/btf && exec "$@"']
-    program = os.path.join(os.path.dirname(sys.executable), "lwlockstat")
     arguments = ["record", "-p", str(cluster.pid), "--duration", "0.5s", "-o", path, *options]
     return subprocess.run(
-        [*hide, "sh", program, *arguments],
+        [*hide, "sh", LWLOCKSTAT, *arguments],
         env=environment_for("bcc"),
         capture_output=True,
         text=True,
