@@ -15,11 +15,11 @@ from lwlockstat_probes.ebpf.sums import CallRows, LockKey, WaitSums, take_rows
 _LONGEST_NS = 500_000_000
 _CHECK_S = 0.02
 # A burst lasts until its probes have cost this much, or as much as attaching them did.
-_LEAST_SPEND_NS = 10_000_000
+_LEAST_SPEND_NS = 4_000_000
 # Traps also cost the server through its caches, which calibration cannot see.
 _HIDDEN_COST = 1.3
 # What is left for bursts even if the always-on probes use up the whole budget.
-_LEAST_SHARE = 0.2
+_LEAST_SHARE = 1 / 3
 _CLIENTS_PER_TRACED, _MOST_TRACED = 32, 4
 
 

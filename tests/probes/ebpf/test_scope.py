@@ -143,6 +143,15 @@ def test_kernels_without_multi_uprobe_links(cluster, connect, make_collector, mo
     assert trace.row(lock="test_alpha")["hold_count"] == 101
 
 
+def test_a_budget_counts_hold_time_once(cluster, connect, make_collector):
+    backend = connect(cluster)
+    with tracing(make_collector(cluster, level="full", budget=0.5)) as trace:
+        held = backend.run("acquire", count=100, hold_us=5000, gap_us=5000, sleep=True)
+    row = trace.row(lock="test_alpha")
+    assert row["hold_ms"] == approx(held.hold_ns / 1e6, rel=0.1)
+    assert row["hold_count"] > 0
+
+
 def test_a_budget_estimates_counts_and_keeps_waits_exact(cluster, connect, make_collector):
     script = "SELECT abalance FROM pgbench_accounts WHERE aid = 1;\n"
     script += statement("acquire", count=3, mode="shared")
