@@ -44,7 +44,7 @@ def build_report(summary: Summary, names: Sequence[str] = ()) -> Report:
     if names:
         return Report(describe(summary), [build_table(name, summary) for name in names])
     tables = [build_table(default_table(summary), summary)]
-    if "findings" in TABLES and not summary.options.study:
+    if tables[0].name != "findings" and not summary.options.study:
         # Sorting, row keys and limits are meant for the main table.
         options = replace(summary.options, by=(), sort=None, limit=None, min_count=0)
         findings = build_table("findings", summary, options)
@@ -53,7 +53,10 @@ def build_report(summary: Summary, names: Sequence[str] = ()) -> Report:
 
 
 def default_table(summary: Summary) -> str:
-    """`locks`, unless the input is of a kind that cannot have any."""
+    """`locks`, unless the input is a saved table or of a kind that cannot have any."""
+    saved = {run.header.saved_table and run.header.saved_table.name for run in summary.runs}
+    if len(saved) == 1 and (only := saved.pop()) and only in TABLES:
+        return only
     if any(run.level in ("light", "full") for run in summary.runs):
         return "locks"
     if summary.overall().totals.locks:

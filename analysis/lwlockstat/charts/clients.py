@@ -11,7 +11,7 @@ import altair as alt
 from lwlockstat.charts.figure import MUTED, WIDTH, Figure, colours, plot
 from lwlockstat.charts.material import Material, series_name
 from lwlockstat.render.cells import format_cell, printable
-from lwlockstat.tables.model import Column, Row, Table, Value
+from lwlockstat.tables.model import Table
 
 _HEIGHT = 210
 # Above the highest point, for the label of a peak and the line of linear scaling.
@@ -91,29 +91,11 @@ def _is_curve(points: list[Point]) -> bool:
     return len({point["clients"] for point in points}) > 1
 
 
-def _with_variants(table: Table, material: Material) -> Table:
-    """The helicopter table's rows name only their file, and a line must not join two variants."""
-    if material.summary is None or table.column("variant"):
-        return table
-    variants: dict[Value, set[str | None]] = defaultdict(set)
-    for run in material.summary.runs:
-        variants[run.source].add(run.labels.get("variant"))
-    known = {file: names.pop() for file, names in variants.items() if len(names) == 1}
-    return replace(
-        table,
-        columns=[Column("variant", key=True), *table.columns],
-        rows=[
-            Row({**row.values, "variant": known.get(row["file"])}, row.marks) for row in table.rows
-        ],
-    )
-
-
 def _helicopter(
     material: Material, title: str, caption: str, panels: dict[str, dict[str, str]]
 ) -> Figure | None:
     if (table := material.table("helicopter")) is None:
         return None
-    table = _with_variants(table, material)
     # A sweep times commands in runs of their own, and the three charts should show the same runs.
     timed = [row for row in table.rows if row["command_count"] is not None]
     table = replace(table, rows=timed or table.rows)

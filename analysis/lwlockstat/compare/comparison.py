@@ -10,7 +10,7 @@ from lwlockstat.compare.sides import Cell, Pair, cells, pair_up
 from lwlockstat.errors import LwlockstatError
 from lwlockstat.summary import Summary
 from lwlockstat.tables.latency import percentile_ms
-from lwlockstat.tables.scaling import FROM_SLICES
+from lwlockstat.tables.scaling import FROM_SLICES, LEFT_OUT, slowed_runs
 from lwlockstat.tables.waits import counts_by_event, event_label, shared_names
 
 _PERCENTILES = (50, 99)
@@ -51,6 +51,8 @@ def compare_summaries(before: Summary, after: Summary) -> Comparison:
     for side, summary in (("BEFORE", before), ("AFTER", after)):
         warnings += [f"{side}: {warning}" for warning in summary.warnings()]
     notes = list(methods.server_notes(pairs))
+    if slowed_runs(before.runs) or slowed_runs(after.runs):
+        notes.append(LEFT_OUT)
     return Comparison(changes, names.renamed(), methods.were_interleaved(pairs), notes, warnings)
 
 

@@ -8,7 +8,7 @@ from lwlockstat.errors import LwlockstatError, UsageError
 from lwlockstat.summary import Run, Summary
 from lwlockstat.summary.samples import Samples
 from lwlockstat.summary.totals import Totals
-from lwlockstat.tables.scaling import throughputs
+from lwlockstat.tables.scaling import slowed_runs, throughputs
 
 # A service's files follow each other within this many seconds.
 _SEAMLESS_S = 0.5
@@ -98,7 +98,9 @@ def _cell(runs: list[Run]) -> Cell:
 
 
 def cells(summary: Summary, side: str) -> dict[int | None, Cell]:
-    variants = sorted({run.labels["variant"] for run in summary.runs if "variant" in run.labels})
+    slowed = slowed_runs(summary.runs)
+    runs = [run for run in summary.runs if run not in slowed]
+    variants = sorted({run.labels["variant"] for run in runs if "variant" in run.labels})
     if len(variants) > 1:
         raise UsageError(
             f"{side} holds several variants: {', '.join(variants)}",
@@ -106,7 +108,7 @@ def cells(summary: Summary, side: str) -> dict[int | None, Cell]:
             f"`lwlockstat compare DIR/{variants[0]} DIR/{variants[1]}`.",
         )
     by_clients: dict[int | None, list[Run]] = defaultdict(list)
-    for run in summary.runs:
+    for run in runs:
         if run.loads or run.totals_by_cycle or run.samples_by_cycle:
             by_clients[run.clients].append(run)
     if not by_clients:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from lwlockstat.capture.health import LOSSES, NOTICES
-from lwlockstat.summary import Group, ReportOptions, Summary
+from lwlockstat.summary import Group, ReportOptions, Run, Summary
 from lwlockstat.tables.common import chosen_keys, with_group_columns
 from lwlockstat.tables.lock_notes import lwlock_cpu_percent, overhead_percent
 from lwlockstat.tables.model import Column, Mark, Row, Table
@@ -20,7 +20,7 @@ def build(summary: Summary, options: ReportOptions) -> Table:
     counters = [
         (group.key, counter)
         for group in summary.groups() or [summary.overall()]
-        for counter in _counters(group)
+        for counter in _counters(group, group.runs or summary.runs)
     ]
     counters += [({}, counter) for counter in _gaps(summary)]
     for key, (name, value, meaning) in counters:
@@ -30,11 +30,13 @@ def build(summary: Summary, options: ReportOptions) -> Table:
     return table
 
 
-def _counters(group: Group) -> Iterator[_Counter]:
+def _counters(group: Group, runs: list[Run]) -> Iterator[_Counter]:
     totals = group.totals
+    # Only our own probes count their losses, though an imported file may mention some.
+    counted = any(run.level in ("light", "full") for run in runs)
     yield (
         "lost_events",
-        totals.lost_events,
+        totals.lost_events if counted or totals.lost_events else None,
         "events that happened while tracing and are in no table",
     )
     for name in (*LOSSES, *NOTICES, *sorted(totals.health.keys() - {*LOSSES, *NOTICES})):

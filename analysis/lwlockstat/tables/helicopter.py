@@ -1,6 +1,7 @@
 """Paul van den Bogaard's helicopter table: where client backends' time went, one row a run."""
 
 from lwlockstat.summary import ReportOptions, Run, Summary
+from lwlockstat.summary.groups import natural_order
 from lwlockstat.summary.timing import TimingTotal, merge_timings
 from lwlockstat.summary.totals import Totals
 from lwlockstat.tables.commands import NEEDS_COMMANDS
@@ -48,6 +49,8 @@ _COLUMNS = (
 def build(summary: Summary, options: ReportOptions) -> Table:
     chosen_keys(options, ())
     columns = [c for c in _COLUMNS if c.name != "file" or "file" not in options.splits]
+    if "variant" not in options.splits and len({_variant(run) for run in summary.runs}) > 1:
+        columns.insert(0, Column("variant", key=True))
     table = Table(
         "helicopter",
         "Client backends by run",
@@ -64,14 +67,20 @@ def build(summary: Summary, options: ReportOptions) -> Table:
             if totals.commands or totals.seen["clients.wait_ns"]:
                 rows.append(_row(run, totals, options))
                 rows[-1].values.update({**group.key, "clients": rows[-1]["clients"]})
-        table.rows += sorted(rows, key=lambda row: row.number("clients"))
+        table.rows += sorted(
+            rows, key=lambda row: (natural_order(row["variant"]), row.number("clients"))
+        )
     if any(row["command_count"] is None for row in table.rows):
         table.warnings.append(f"A run has no command timing. {NEEDS_COMMANDS}")
     return table
 
 
+def _variant(run: Run) -> str | None:
+    return run.labels.get("variant")
+
+
 def _row(run: Run, totals: Totals, options: ReportOptions) -> Row:
-    row = Row({"file": run.source, "traced_s": totals.seconds or None})
+    row = Row({"variant": _variant(run), "file": run.source, "traced_s": totals.seconds or None})
     # The load generator's count says nothing of a few chosen backends.
     clients: float | None = None if run.header.method.pids else run.clients
     if clients is None:

@@ -22,6 +22,8 @@ def restore(table: Table, summary: Summary, options: ReportOptions) -> None:
     source, first = next(iter(same.items()))
     changed = options.raw or options.since or options.until or options.fold_dynamic or options.study
     regrouped = not set(options.by) <= set(first.splits)
+    # Some tables keep variants apart without --by.
+    unasked = {"variant"}.intersection(first.splits) if table.column("variant") else set()
     if not first.has_records:
         merged = len(same) > 1 or (len(saved) > 1 and table.rows)
         if merged or regrouped or options.min_count or changed:
@@ -32,7 +34,7 @@ def restore(table: Table, summary: Summary, options: ReportOptions) -> None:
         known = {column.name for column in table.columns}
         table.columns[:0] = [Column(name, key=True) for name in first.splits if name not in known]
         table.rows = _rows(source, first, table.data_columns())
-    elif len(saved) == 1 and not changed and set(options.by) == set(first.splits):
+    elif len(saved) == 1 and not changed and set(options.by) | unasked == set(first.splits):
         _fill_in(table, _rows(source, first, table.data_columns()))
     elif any(row.cells.get(Mark.LOWER_BOUND.value) for each in same.values() for row in each.rows):
         table.warnings.append("Some saved values were lower bounds, and so are the sums of them.")

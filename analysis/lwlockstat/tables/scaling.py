@@ -11,6 +11,9 @@ from lwlockstat.tables.model import Column, Mark, Row, Table, ratio
 FROM_RESULT = "the load generator's result"
 FROM_SLICES = "the load generator's log or progress lines"
 FROM_SERVER = "the server's count of all commits and rollbacks"
+# What a sweep adds to a variant's name for its runs with per-message probes.
+COMMANDS_SUFFIX = "+commands"
+LEFT_OUT = "Runs with per-message probes are left out, because those probes slow the server."
 
 _COLUMNS = [
     Column("clients", "id", key=True),
@@ -35,8 +38,11 @@ def build(summary: Summary, options: ReportOptions) -> Table:
         empty="No run has both a client count and a throughput. Use `lwlockstat sweep`, report "
         "pgbench's output, or record with --dsn and --label clients=N.",
     )
+    slowed = set() if {"file", "run"} & set(keys) else slowed_runs(summary.runs)
+    if slowed:
+        table.notes.append(f"{LEFT_OUT} --by file shows them.")
     for key, runs in _series(summary.groups(), keys).items():
-        rows = _rows(runs, table)
+        rows = _rows([run for run in runs if run not in slowed], table)
         for row in rows:
             row.values |= dict(zip(keys, key, strict=True))
         name = ", ".join(str(value) for value in key if value is not None)
@@ -46,6 +52,18 @@ def build(summary: Summary, options: ReportOptions) -> Table:
         table.notes.append("The ratio is to the throughput of one client, which needs such a run.")
     table.notes = list(dict.fromkeys(table.notes))
     return table
+
+
+def slowed_runs(runs: list[Run]) -> set[Run]:
+    """Those with per-message probes, where the same variant has a throughput without them."""
+
+    def variant(run: Run) -> str:
+        return run.labels.get("variant", "").removesuffix(COMMANDS_SUFFIX)
+
+    # An imported result may belong to the very capture that lies beside it.
+    plain = [run for run in runs if run.level != "imported" and not run.header.method.commands]
+    measured = {variant(run) for run in plain if run.clients and throughputs([run])[0]}
+    return {run for run in runs if run.header.method.commands and variant(run) in measured}
 
 
 def throughputs(runs: list[Run]) -> tuple[list[float], str]:

@@ -6,6 +6,7 @@ from lwlockstat.tables.common import chosen_keys, in_ms, with_group_columns
 from lwlockstat.tables.model import Column, Row, Table
 
 CUT_SHORT = "[cut short]"
+_WORTH_A_WARNING = 0.01
 
 _COLUMNS = (
     Column("role", key=True),
@@ -38,7 +39,8 @@ def build(summary: Summary, options: ReportOptions) -> Table:
             row.set("wait_ms", in_ms(stack.wait_ns))
             row.set("stack", ";".join(frames) or f"[{REST}]")
             table.rows.append(row)
-    if cut_ns:
+    # A smaller share does not change the picture, and its rows are marked anyway.
+    if cut_ns and cut_ns / whole_ns >= _WORTH_A_WARNING:
         table.warnings.append(
             f"Stacks with {cut_ns / whole_ns:.0%} of the time are cut short for want of frame "
             "pointers. A server built with -fno-omit-frame-pointer gives whole ones."

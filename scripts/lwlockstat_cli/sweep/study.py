@@ -7,6 +7,7 @@ from pathlib import PurePath
 from typing import Literal
 
 from lwlockstat.errors import UsageError
+from lwlockstat.tables.scaling import COMMANDS_SUFFIX
 from lwlockstat_cli.sweep.variants import Variant
 
 MAX_CLIENTS = 10_000
@@ -31,7 +32,7 @@ class Run:
     @property
     def series(self) -> str:
         """A name and a folder of their own keep the detailed runs out of a variant's figures."""
-        return self.variant.name + "+commands" * self.is_detailed
+        return self.variant.name + COMMANDS_SUFFIX * self.is_detailed
 
     @property
     def path(self) -> PurePath:

@@ -153,3 +153,12 @@ def test_sides_that_cannot_be_paired():
     with pytest.raises(LwlockstatError, match="no client count in common"):
         compared([run(1, {}, 1), run(1, {}, 2)], [run(1, {}, 4)])
     assert "clients differ" in compared([run(1, {}, 1)], [run(1, {}, 4)]).warnings[0]
+
+
+def test_runs_with_per_message_probes_give_way_to_plain_ones():
+    plain, slowed = run(100, {}, variant="a"), run(70, {}, number=1, variant="a+commands")
+    slowed[0].method.commands = True
+    comparison = compare_summaries(summary_of(plain, slowed), summary_of(plain))
+    assert cells(compared([plain, slowed], [plain]), "measure", "before")[0] == ("tps", 100)
+    assert "per-message probes are left out" in comparison.notes[-1]
+    assert cells(compared([slowed], [plain]), "measure", "before")[0] == ("tps", 70)

@@ -16,6 +16,7 @@ from lwlockstat.capture.load import Latencies, Load
 from lwlockstat.capture.samples import Activity, ServerStats, WaitCount, Writer
 from lwlockstat.errors import LwlockstatError
 from lwlockstat.render.data import render_csv
+from lwlockstat.report import build_report
 from lwlockstat.tables.model import Mark
 from tests.support.importing import SAMPLES, summary_from, table_from, table_in
 from tests.support.synthetic import (
@@ -163,3 +164,10 @@ def test_spreadsheet_spelling():
 def test_damage_and_ambiguity_name_line_and_value(text, message):
     with pytest.raises(LwlockstatError, match=message):
         summary_from(text)
+
+
+@pytest.mark.parametrize("name", ["blame", "commands", "time", "health", "findings"])
+def test_a_saved_table_is_its_own_default(name):
+    saved = table_of(name, run("full", "a", 8, 100))
+    tables = build_report(summary_from(render_csv(saved))).tables
+    assert [len(table.rows) for table in tables if table.name == name] == [len(saved.rows)]

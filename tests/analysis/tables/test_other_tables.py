@@ -2,7 +2,7 @@ import pytest
 
 from lwlockstat import TABLES, Mark, UsageError, render_table
 from lwlockstat.capture import causes
-from lwlockstat.capture.interval import CommandRow, GroupCommit, TimeRow
+from lwlockstat.capture.interval import ClientTotals, CommandRow, GroupCommit, TimeRow
 from lwlockstat.capture.samples import Catalog, RelationName
 from tests.support import incident
 from tests.support.synthetic import MS, cells, header, interval, spans, table_of
@@ -161,4 +161,26 @@ def test_stacks_fold_and_say_when_they_are_cut_short():
         "waiter;A;main;odd:\\nname 1234567",
         "holder;A;[cut short];XLogFlush 7",
     ]
-    assert "frame pointers" in table.warnings[0]
+    assert table.warnings == []
+    stacks[1].wait_ns = 1_234_567
+    (warning,) = table_of("stacks", with_causes(stacks=stacks)).warnings
+    assert "50% of the time are cut short" in warning
+
+
+@pytest.mark.parametrize("level", ["sql", "imported"])
+def test_lost_events_are_absent_where_nothing_counted_them(level):
+    for records in ([header(level)], [header(level), interval(0)]):
+        assert cells(table_of("health", records), "counter", "value")[0] == ("lost_events", None)
+    dropped = [header(level), interval(0, health={"dropped_by_tracer": 3})]
+    assert cells(table_of("health", dropped), "value")[0] == (3,)
+
+
+def test_helicopter_names_the_variant_when_there_are_several():
+    def run(variant, clients):
+        labels = {"variant": variant, "clients": str(clients)}
+        return [header(labels=labels), interval(0, clients=ClientTotals(3, 4 * MS, 9 * MS))]
+
+    table = table_of("helicopter", run("b", 1), run("a", 8), run("a", 2))
+    assert table.column("variant").key
+    assert cells(table, "variant", "clients") == [("a", 2), ("a", 8), ("b", 1)]
+    assert table_of("helicopter", run("a", 8), run("a", 2)).column("variant") is None

@@ -81,3 +81,14 @@ def test_untimed_writes_are_not_zero():
         (20, 20, None, None),
     ]
     assert table.rows[0].marks == {"write_ms": Mark.LOWER_BOUND}
+
+
+def test_scaling_leaves_out_runs_slowed_by_per_message_probes():
+    def slowed(variant):
+        return [header("light", labels={"variant": variant}, commands=True), Load(8, tps=70)]
+
+    runs = result(8, 100), slowed("a"), slowed("a+commands"), slowed("b+commands")
+    table = table_of("scaling", *runs)
+    assert cells(table, "variant", "tps") == [("a", 100), ("b+commands", 70)]
+    assert "per-message probes are left out" in table.notes[0]
+    assert len(table_of("scaling", *runs, by=("file",)).rows) == 4
