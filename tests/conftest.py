@@ -54,6 +54,18 @@ def _case(name: str) -> object:
     return pytest.param(name, marks=() if name == SYSTEM else pytest.mark.matrix)
 
 
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """Deselects a test whose `servers` mark names no chosen server; pytest would skip it."""
+    chosen = set(config.getoption("--server") or ["all"])
+
+    def is_excluded(item: pytest.Item) -> bool:
+        mark = item.get_closest_marker("servers")
+        return mark is not None and chosen.isdisjoint({"all", *mark.args})
+
+    config.hook.pytest_deselected(items=list(filter(is_excluded, items)))
+    items[:] = [item for item in items if not is_excluded(item)]
+
+
 def pytest_runtest_setup(item: pytest.Item) -> None:
     if item.get_closest_marker("live") and os.geteuid() != 0:
         pytest.fail("live tests need root: run `make test`, or pytest under sudo", pytrace=False)
