@@ -47,6 +47,7 @@ lint: test-setup
 
 test: lint
 	"$(BIN)/pytest" -m 'not live and not matrix'
+	test -e /lib/modules/$$(uname -r)/build || $(AS_ROOT) scripts/build-matrix.sh headers/6.1
 	$(ROOT_PYTEST) -m 'live and not matrix'
 
 test-matrix: matrix

@@ -20,7 +20,7 @@ source "$SCRIPTS/matrix/servers.sh"
 
 COMPILED=(servers/patched-{15,18})
 DOWNLOADED=(roots/sid servers/conda-{13,14,16,17,18,17-stripped} servers/debian-{13,17,18}
-	binaries/arm64 kernels/{5.10,6.1})
+	binaries/arm64 headers/6.1 kernels/{5.10,6.1})
 
 build() {
 	local directory=$CACHE/$1
@@ -35,6 +35,7 @@ build() {
 	servers/*patched-15) build_patched_server "$directory" 15 bookworm CC='cc -fno-pie -no-pie' ;;
 	servers/patched-18) build_patched_server "$directory" 18 sid ;;
 	binaries/arm64) build_arm64_binary "$directory" ;;
+	headers/6.1) build_kernel_headers "$directory" bookworm ;;
 	kernels/5.10) build_kernel "$directory" bullseye ;;
 	kernels/6.1) build_kernel "$directory" bookworm ;;
 	esac

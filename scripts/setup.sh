@@ -2,8 +2,7 @@
 # Installs whatever is missing of the Debian packages listed in scripts/packages.
 # usage: setup.sh LIST...    (base, test, matrix, dist)
 #
-# It starts no service, creates no cluster, installs no kernel, and never replaces a running
-# PostgreSQL.
+# It starts no service, creates no cluster, and never replaces a running PostgreSQL.
 set -euo pipefail
 shopt -s inherit_errexit nullglob
 
@@ -29,11 +28,6 @@ postgres_major() {
 	fi
 }
 
-# Since trixie, a kernel's headers depend on that kernel, which would then be the one to boot.
-brings_a_kernel() {
-	[[ $1 == linux-headers-* && $("${APT[@]}" --simulate install "$1" 2>&1) == *"Inst linux-image-"* ]]
-}
-
 missing_packages() {
 	local list major installed package
 	major=$(postgres_major)
@@ -41,9 +35,9 @@ missing_packages() {
 	for list in "${lists[@]}"; do
 		cat "${script%/*}/packages/$list.txt"
 	done |
-		sed -e '/^#/d; /^$/d' -e "s/{major}/$major/; s/{arch}/$(dpkg --print-architecture)/" |
+		sed -e '/^#/d; /^$/d' -e "s/{major}/$major/" |
 		while read -r package; do
-			[[ $installed == *"[installed $package]"* ]] || brings_a_kernel "$package" || echo "$package"
+			[[ $installed == *"[installed $package]"* ]] || echo "$package"
 		done
 }
 
@@ -74,7 +68,6 @@ install_missing() {
 	apt-get -q update || true
 	# Only now may apt know which PostgreSQL the distribution has.
 	missing=$(missing_packages)
-	[[ $missing ]] || return 0
 	mapfile -t packages <<<"$missing"
 	refuse_to_replace_a_running_server "${packages[@]}"
 

@@ -15,6 +15,18 @@ build_kernel() {
 	rm -r "$directory/package"
 }
 
+# For BCC, which wants one tree. Installing headers would, since trixie, install their kernel too.
+build_kernel_headers() {
+	local directory=$1 suite=$2 packages part
+	mapfile -t packages < <(with_dependencies "$suite" "linux-headers-$(dpkg --print-architecture)" |
+		grep '^linux-headers-[0-9]')
+	unpack_packages "$suite" "$directory/package" "${packages[@]}"
+	for part in "$directory"/package/usr/src/linux-headers-*/{include,arch}; do
+		cp -a "$part" "$directory"
+	done
+	rm -r "$directory/package"
+}
+
 build_initramfs() {
 	local directory=$1 release=$2 module
 	local tree=$directory/package/initramfs

@@ -3,13 +3,11 @@
 import os
 import shlex
 import shutil
-import subprocess
 import tempfile
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from tests.support.servers import CACHE, built
+from tests.support.servers import built
 
 SID_TRACERS = {"bpftrace-0.27": "usr/bin/bpftrace", "dtrace": "usr/sbin/dtrace"}
 
@@ -47,25 +45,8 @@ def _wrapper(tracer: str) -> tempfile.TemporaryDirectory:
 
 
 def _kernel_headers() -> Path:
-    """The running kernel's, or else Debian's, whose two directories BCC needs merged into one."""
-    if (own := Path("/lib/modules", os.uname().release, "build")).exists():
-        return own
-    merged = CACHE / "kernel-headers"
-    if not merged.exists():
-        configured = sorted(Path("/usr/src").glob("linux-headers-*/.config"))
-        if not configured:
-            raise FileNotFoundError("install the packages in scripts/packages/test.txt first")
-        specific = configured[-1].parent
-        common = specific.with_name(f"{specific.name.rpartition('-')[0]}-common")
-        CACHE.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-            parts = [each / part for each in (common, specific) for part in ("include", "arch")]
-            (tree := Path(scratch, "tree")).mkdir()
-            subprocess.run(["cp", "-a", *parts, tree], check=True)
-            # Another process may have been quicker.
-            with suppress(OSError):
-                tree.rename(merged)
-    return merged
+    own = Path("/lib/modules", os.uname().release, "build")
+    return own if own.exists() else built("headers/6.1")
 
 
 def environment_for(tracer: str) -> dict[str, str]:
