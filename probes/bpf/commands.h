@@ -49,7 +49,7 @@ static __always_inline void on_main_loop(struct hit *hit, void *regs, const stru
 {
 	if (events & ERROR_RECOVERY) {
 		/* The server's own rule for ignore_till_sync, which is static. */
-		if (is_extended(current_phase(hit->process, calls)))
+		if (is_extended(calls->phase))
 			calls->skipping = true;
 		/* An error while reading, such as a cancel, leaves no message to book it to. */
 		if (calls->step == STEP_READ)

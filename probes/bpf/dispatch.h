@@ -65,6 +65,7 @@ static __always_inline void on_lock_call(struct hit *hit, void *regs, const stru
  */
 static __always_inline int handle_site(void *regs)
 {
+	enum { LONGEST_RUN_NS = 50000 };
 	uint64_t address = fixed_register(regs, PROGRAM_COUNTER), taken = 0, cost;
 	struct process *process = current_process();
 	struct calls *calls;
@@ -96,7 +97,12 @@ static __always_inline int handle_site(void *regs)
 	else if (events & MAIN_ENTER)
 		on_main_enter(&hit, regs, site);
 
-	cost = bpf_ktime_get_ns() - hit.now.ns + hit.control->trap_ns;
+	if (settings.buffer_usage && calls && process->is_client)
+		count_burst_hit(&hit);
+
+	/* Anything longer means that the program was preempted, which is not its own cost. */
+	cost = bpf_ktime_get_ns() - hit.now.ns;
+	cost = (cost < LONGEST_RUN_NS ? cost : LONGEST_RUN_NS) + hit.control->trap_ns;
 	process->probe_ns += cost;
 	add(hit.totals->value[PROBE_HITS], 1);
 	add(hit.totals->value[PROBE_NS], cost);

@@ -238,7 +238,7 @@ struct process {
 	uint64_t off_since;
 	uint64_t on_since; /* 0 while off */
 	struct task_clocks clocks;
-	uint64_t wait_event_address; /* once it is in shared memory, where it stays */
+	uint64_t wait_event_address; /* once it is in shared memory, until the exit */
 	uint32_t off_wait_event;
 	uint8_t off_runnable;
 	uint8_t off_held_count;
@@ -253,6 +253,8 @@ struct process {
 	uint64_t main_frame; /* where PostgresMain's return address is; 0 outside it */
 	uint64_t probe_ns;
 	uint32_t work;
+	uint32_t work_burst; /* the burst that it was in when its work was last counted */
+	uint32_t hits;
 
 	/* The sleep in progress. */
 	struct stamp wait_since;

@@ -8,7 +8,7 @@ static __always_inline void count_work(struct hit *hit, uint64_t cpu_ns)
 {
 	struct process *process = hit->process;
 	uint64_t hits_and_reads[2], *totals = hit->totals->value;
-	uint32_t changes, work, done;
+	uint32_t burst = current_calls(hit, false) ? hit->control->burst : 0, changes, work, done;
 
 	if (!process->is_client || read_user(hits_and_reads, settings.buffer_usage) ||
 	    read_user(changes, read_status_pointer()))
@@ -16,9 +16,21 @@ static __always_inline void count_work(struct hit *hit, uint64_t cpu_ns)
 	work = hits_and_reads[0] + hits_and_reads[1] + changes;
 	done = process->work ? work - process->work : 0;
 	process->work = work;
-	totals[CLIENT_WORK] += done;
-	if (current_calls(hit, false)) {
-		totals[BURST_WORK] += done;
-		totals[BURST_CPU_NS] += cpu_ns;
+	add(totals[CLIENT_WORK], done);
+	/* The first count within a burst is of work done before it. */
+	if (burst && burst == process->work_burst) {
+		add(totals[BURST_WORK], done);
+		add(totals[BURST_CPU_NS], cpu_ns);
 	}
+	process->work_burst = burst;
+}
+
+/* Ticks and switches can be further apart than a burst is long, so its probes count work too. */
+static __always_inline void count_burst_hit(struct hit *hit)
+{
+	enum { COUNTED_ONE_IN = 16 };
+	struct process *process = hit->process;
+
+	if (process->work_burst != hit->control->burst || ++process->hits % COUNTED_ONE_IN == 0)
+		count_work(hit, 0);
 }

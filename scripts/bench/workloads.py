@@ -81,7 +81,7 @@ class Load:
 def bench_cluster(
     server: str = SYSTEM, *, clients: int = 256, preload: str = ""
 ) -> Iterator[Cluster]:
-    chosen = _SETTINGS | {"max_connections": clients + 20, "shared_preload_libraries": preload}
+    chosen = dict(_SETTINGS, max_connections=clients + 20, shared_preload_libraries=preload)
     with cluster_with_extension(server, chosen, scale=20) as cluster:
         cluster.psql("".join(workload.setup for workload in WORKLOADS.values()))
         yield cluster

@@ -13,7 +13,7 @@ from lwlockstat_probes.binary.instruction import Condition, Flow, Instruction
 from lwlockstat_probes.binary.values import FLAGS, StackAddress, Value, Values
 
 _CARRY, _PARITY, _ZERO, _SIGN, _OVERFLOW = 1, 2, 4, 8, 16
-# By bits 1 to 3 of the opcode; bit 0 negates. bpf/sites.h packs the flags in the same order.
+# By bits 1 to 3 of the opcode; bit 0 negates. bpf/registers.h packs the flags in the same order.
 _TESTS: tuple[Callable[[int], object], ...] = (
     lambda flags: flags & _OVERFLOW,
     lambda flags: flags & _CARRY,

@@ -21,7 +21,7 @@ except FileNotFoundError as error:
         "this installation of lwlockstat has no BPF programs",
         "Install clang and libbpf-dev, then install lwlockstat again or run `make setup`.",
     ) from error
-ffi.cdef("long syscall(long, ...); void *bsearch(void *, void *, size_t, size_t, void *);")
+ffi.cdef("long syscall(long, ...); int cs_close(size_t *);")
 # libc, which also carries the header's enum constants.
 native = ffi.dlopen(None)
 

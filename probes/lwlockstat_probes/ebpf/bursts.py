@@ -12,9 +12,8 @@ from lwlockstat_probes.ebpf.links import Links
 from lwlockstat_probes.ebpf.program import Program
 from lwlockstat_probes.ebpf.sums import CallRows, LockKey, WaitSums, take_rows
 
-_LONGEST_NS = 500_000_000
-_CHECK_S = 0.02
-# A burst lasts until its probes have cost this much, or as much as attaching them did.
+_SHORTEST_NS, _LONGEST_NS = 20_000_000, 500_000_000
+# A burst should last until its probes have cost this much, or as much as attaching them did.
 _LEAST_SPEND_NS = 4_000_000
 # Traps also cost the server through its caches, which calibration cannot see.
 _HIDDEN_COST = 1.3
@@ -27,9 +26,9 @@ _CLIENTS_PER_TRACED, _MOST_TRACED = 32, 4
 class _Running:
     links: Links
     started_ns: int
+    planned_ns: float
     totals: list[int]
     background: int
-    attach_ns: int
 
 
 class Bursts:
@@ -50,7 +49,9 @@ class Bursts:
         self._running: _Running | None = None
         self._number = 0
         self._turns: dict[bool, list[int]] = {True: [], False: []}
-        self._credit_ns = 0.0
+        self._credit_ns = self._earliest_ns = 0.0
+        # Probe time for each unit of a burst's length, averaged over recent bursts.
+        self._cost_rate = 0.2
         self._last = self._meter()
 
     def _meter(self) -> tuple[int, int, float]:
@@ -70,48 +71,51 @@ class Bursts:
 
     def poll(self) -> float | None:
         """Return the seconds until it must be called again, if that is urgent."""
-        running = self._running
-        if running is None:
+        if self._running is None:
             self._settle_account(after_burst=False)
-            if self._credit_ns < 0:
+            if self._credit_ns < 0 or time.monotonic_ns() < self._earliest_ns:
                 return None
-            self._start()
-            return _CHECK_S
-        spent = self._program.totals()[native.PROBE_NS] - running.totals[native.PROBE_NS]
-        age = time.monotonic_ns() - running.started_ns
-        wanted = max(_LEAST_SPEND_NS, running.attach_ns)
-        if spent < wanted and age < _LONGEST_NS:
-            return max(
-                min(age * (wanted - spent) / max(spent, 1), _LONGEST_NS - age, 4 * age) / 1e9,
-                _CHECK_S / 4,
-            )
+            self._running = self._start()
+        left_ns = self._running.started_ns + self._running.planned_ns - time.monotonic_ns()
+        if left_ns > 0:
+            return left_ns / 1e9
         self.stop()
         return None
 
-    def _next(self, candidates: list[int], *, clients: bool, count: int) -> list[int]:
+    def _next(self, candidates: set[int], *, clients: bool, count: int) -> list[int]:
         """Each process gets one turn a round, in random order."""
         turns = self._turns[clients] = [pid for pid in self._turns[clients] if pid in candidates]
         if len(turns) < count:
-            turns[:0] = random.sample(
-                [p for p in candidates if p not in turns], len(candidates) - len(turns)
-            )
+            fresh = list(candidates.difference(turns))
+            turns[:0] = random.sample(fresh, len(fresh))
         return [turns.pop() for _ in range(min(count, len(turns)))]
 
-    def _start(self) -> None:
-        began, links = time.process_time_ns(), Links()
-        processes = [(pid, each.is_client) for pid, each in self._program.processes.items()]
-        clients = [pid for pid, is_client in processes if is_client]
-        others = [pid for pid, is_client in processes if not is_client]
+    def _start(self) -> _Running:
+        began_ns, began_cpu_ns, links = time.monotonic_ns(), time.process_time_ns(), Links()
+        clients: set[int] = set()
+        others: set[int] = set()
+        for pid, process in self._program.processes.items():
+            # Backends would inherit the postmaster's breakpoints, and trap for nothing.
+            if not process.is_postmaster:
+                (clients if process.is_client else others).add(pid)
         count = min(1 + len(clients) // _CLIENTS_PER_TRACED, _MOST_TRACED)
         background = self._next(others, clients=False, count=1)
-        self._running = running = _Running(links, 0, [], len(background), 0)
-        for pid in (*background, *self._next(clients, clients=True, count=count)):
-            self._attach(links, pid)
+        try:
+            for pid in (*background, *self._next(clients, clients=True, count=count)):
+                self._attach(links, pid)
+        except BaseException:
+            links.close()
+            raise
+        totals, now_ns = self._program.totals(), time.monotonic_ns()
         self._number += 1
-        running.totals, running.started_ns = self._program.totals(), time.monotonic_ns()
         self._program.set(burst=self._number)
-        # Detaching costs about as much again.
-        running.attach_ns = 2 * (time.process_time_ns() - began)
+        # Attaching holds up every fork on the host, so that too stays within the budget.
+        self._earliest_ns = now_ns + (now_ns - began_ns) / self._budget
+        # Detaching costs about as much again. The length must not depend on how busy these very
+        # processes are, or quiet ones would be seen for longer and count for too much.
+        spend_ns = max(_LEAST_SPEND_NS, 2 * (time.process_time_ns() - began_cpu_ns))
+        planned_ns = min(max(spend_ns / self._cost_rate, _SHORTEST_NS), _LONGEST_NS)
+        return _Running(links, now_ns, planned_ns, totals, len(background))
 
     def stop(self) -> None:
         """End the burst in progress, if any, and keep what it saw."""
@@ -121,10 +125,10 @@ class Bursts:
         self._program.set(burst=0)
         length_ns, totals = time.monotonic_ns() - running.started_ns, self._program.totals()
         running.links.close()
-        if not running.started_ns:
-            return
         rows = take_rows(self._program, self._program.switch_row_bank(), self._waits)
         gained = [new - old for new, old in zip(totals, running.totals, strict=True)]
+        self._cost_rate += (gained[native.PROBE_NS] / length_ns - self._cost_rate) / 8
+        self._cost_rate = max(self._cost_rate, _LEAST_SPEND_NS / _LONGEST_NS)
         cpu_ns = max(gained[native.BURST_CPU_NS] - gained[native.BURST_PROBE_NS], 0)
         exposure = Exposure(gained[native.BURST_WORK], cpu_ns, running.background * length_ns)
         self._estimator.add(Burst(rows, exposure))

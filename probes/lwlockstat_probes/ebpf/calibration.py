@@ -4,6 +4,8 @@ import os
 import statistics
 import threading
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from lwlockstat.capture.header import ProbeCost
@@ -23,14 +25,16 @@ _LEAST_RELATIVE_ERROR = 0.15
 
 
 def calibrate(program: Program) -> ProbeCost | None:
-    """Probe libc's bsearch, with nothing to search, just as a lock function would be probed.
+    """Probe a function that returns at once, just as a lock function would be probed.
 
     The program times itself, so what a call gains beyond that is the kernel's way in and out.
+    The function is the disassembler's, because attaching briefly locks every process that maps
+    the file, which for libc would be the whole host.
     """
-    address = address_of(ffi.addressof(native, "bsearch"))
     try:
-        code = Code(ElfImage(_file_mapped_at(address)))
-        entry, sites = code.address_of("bsearch"), Sites()
+        path = _mapped_file("libcapstone")
+        code = Code(ElfImage(path))
+        entry, sites = code.address_of("cs_close"), Sites()
         sites.add(Edge(entry_candidates(code, entry)[0]), Event(0))
         for edge, _ in exits(code, entry):
             sites.add(edge, Event(0))
@@ -38,44 +42,44 @@ def calibrate(program: Program) -> ProbeCost | None:
         return None
     emulated = [site for site in sites.values() if site.emulated]
     thread, links = threading.get_native_id(), Links()
-    untraced = statistics.median(_time_calls() for _ in range(_BATCHES))
+    library = ffi.dlopen(str(path))
+    address = address_of(ffi.addressof(library, "cs_close"))
+    call = partial(library.cs_close, ffi.new("size_t *"))
+    untraced = statistics.median(_batch(program, call)[0] for _ in range(_BATCHES))
     try:
         for site in emulated:
-            program.sites.store(site.address - entry + address, encode_site(code.machine.registers, site))
+            program.sites.store(
+                site.address - entry + address, encode_site(code.machine.registers, site)
+            )
         program.processes.store(thread, new("process", pid=thread))
         places = [place_of(code.image, site) for site in emulated]
         links.add_uprobes(
             program.loaded.programs["probe_site"], code.image.pinned_path, places, os.getpid()
         )
-        costs = [_trap_cost(program, untraced) for _ in range(_BATCHES)]
+        batches = [_batch(program, call) for _ in range(_BATCHES)]
     finally:
         links.close()
         program.forget_processes()
         program.sites.clear()
-    if not all(costs):
+    if not all(hits for _, hits in batches):
         return None
+    costs = [(elapsed - untraced) / hits for elapsed, hits in batches]
     low, median, high = statistics.quantiles(costs, n=4)
     return ProbeCost(round(median), round(max(high - low, median * _LEAST_RELATIVE_ERROR)))
 
 
-def _file_mapped_at(address: int) -> Path:
+def _mapped_file(name: str) -> Path:
     for line in Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines():
-        extent, *_, path = line.split(maxsplit=5)
-        start, end = (int(each, 16) for each in extent.split("-"))
-        if start <= address < end:
-            return Path(path)
-    raise UnexpectedCodeError("libc is not mapped")
+        if (path := Path(line.split(maxsplit=5)[-1])).name.startswith(name):
+            return path
+    raise UnexpectedCodeError(f"{name} is not mapped")
 
 
-def _time_calls() -> int:
-    search, nothing = native.bsearch, ffi.NULL
-    started = time.monotonic_ns()
+def _batch(program: Program, call: Callable[[], object]) -> tuple[int, int]:
+    """The time of a few calls, less that spent in the BPF program, and the probe hits."""
+    before, started = program.totals(), time.monotonic_ns()
     for _ in range(_CALLS):
-        search(nothing, nothing, 0, 0, nothing)
-    return time.monotonic_ns() - started
-
-
-def _trap_cost(program: Program, untraced_ns: float) -> float:
-    before, elapsed, after = program.totals(), _time_calls(), program.totals()
+        call()
+    elapsed, after = time.monotonic_ns() - started, program.totals()
     hits, inside = (after[each] - before[each] for each in (native.PROBE_HITS, native.PROBE_NS))
-    return float((elapsed - untraced_ns - inside) / hits) if hits else 0
+    return elapsed - inside, hits

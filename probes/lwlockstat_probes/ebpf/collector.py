@@ -63,7 +63,11 @@ class EbpfCollector:
             self.close()
             raise
         self._program.set(trap_ns=round(cost.trap_ns) if cost else 0)
-        uncalibrated = [] if cost else ["The cost of a trap could not be measured or taken off."]
+        missing = [*server.missing, *self._plan.missing]
+        if cost is None:
+            missing.append("The cost of a trap could not be measured or taken off.")
+        if options.budget is not None:
+            missing.append("Under a budget, command times lack the messages that outlast a burst.")
         self.method = Method(
             level=options.level,
             collector=name,
@@ -72,7 +76,7 @@ class EbpfCollector:
             stacks=options.stacks,
             budget=options.budget,
             probe_cost=cost,
-            missing=[*server.missing, *self._plan.missing, *uncalibrated],
+            missing=missing,
         )
 
     def _attach_sites(self, links: Links, addresses: set[int], pid: int | None) -> None:
@@ -155,7 +159,7 @@ def _check(server: Server, options: TraceOptions) -> int:
                 f"cannot find where this server keeps a process's {what}",
                 "Try --level light or --collector bpftrace; `lwlockstat doctor` says more.",
             )
-    # Before Linux 6.11 an emulated call leaves the shadow stack behind, which kills the process.
+    # On most kernels an emulated call leaves the shadow stack behind, which kills the process.
     if "shstk" in procfs.status_field(target.postmaster_pid, "x86_Thread_features"):
         raise LwlockstatError(
             "this server runs with a hardware shadow stack, which uprobes can upset",

@@ -117,7 +117,7 @@ class Cycle:
         self._names.learn()
         calls = take_rows(self._program, row_bank, self._waits)
         if self._bursts:
-            calls = self._bursts.estimate(_exposure(times))
+            calls = self._bursts.estimate(self._exposure(times, now_ns - self._drained_ns))
         locks = self._rows.lock_rows(self._waits, calls, times)
         self._waits.clear()
         causes = self._causes.take(cause_bank)
@@ -161,11 +161,12 @@ class Cycle:
             health={name: count for name, count in health.items() if count},
         )
 
-
-def _exposure(times: Times) -> Exposure:
-    totals = times.totals
-    return Exposure(
-        client_work=totals[native.CLIENT_WORK],
-        client_cpu_ns=max(totals[native.CLIENT_CPU_NS] - totals[native.BURST_PROBE_NS], 0),
-        background_ns=totals[native.EXITED_LIFETIME_NS] - totals[native.CLIENT_EXITED_LIFETIME_NS],
-    )
+    def _exposure(self, times: Times, length_ns: int) -> Exposure:
+        totals = times.totals
+        others_ns = totals[native.EXITED_LIFETIME_NS] - totals[native.CLIENT_EXITED_LIFETIME_NS]
+        postmaster_ns = length_ns if self._settings.whole_cluster else 0
+        return Exposure(
+            client_work=totals[native.CLIENT_WORK],
+            client_cpu_ns=max(totals[native.CLIENT_CPU_NS] - totals[native.BURST_PROBE_NS], 0),
+            background_ns=max(others_ns - postmaster_ns, 0),
+        )

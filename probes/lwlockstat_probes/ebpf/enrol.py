@@ -41,7 +41,32 @@ class Enrolment:
             refused += not self._insert(postmaster)
             for pid in set(self._server.children()) - entries.keys():
                 entries[pid] = self._entry(pid, queues)
-        return refused + sum(not self._insert(each) for each in entries.values() if each)
+        refused += sum(not self._insert(each) for each in entries.values() if each)
+        for entry in filter(None, entries.values()):
+            self._correct(entry, queues)
+        return refused
+
+    def _correct(self, entry: Any, queues: WaitQueues) -> None:
+        """One that ran between being read and being entered may stay asleep in another state."""
+
+        def is_untouched() -> bool:
+            stored = self._program.processes.lookup(entry.pid)
+            return stored is not None and not (stored[0].has_switched or stored[0].on_since)
+
+        if (
+            not is_untouched()
+            or self._blank_entry(entry.pid).clocks.runtime == entry.clocks.runtime
+        ):
+            return
+        fresh = self._entry(entry.pid, queues)
+        if fresh is None or not is_untouched():
+            return
+        fresh.wait_queued = entry.wait_queued and fresh.wait_lock == entry.wait_lock
+        self._program.processes.store(entry.pid, fresh)
+        left_queue = entry.wait_queued and not fresh.wait_queued
+        if left_queue and (waiters := self._program.queues.lookup(entry.wait_lock)):
+            waiters[0] = max(waiters[0] - 1, 0)
+            self._program.queues.store(entry.wait_lock, waiters)
 
     def _insert(self, entry: Any) -> bool:
         try:
@@ -59,10 +84,9 @@ class Enrolment:
         return new("process", pid=pid, clocks=[int(each) for each in schedstat[:2]])
 
     def _entry(self, pid: int, queues: WaitQueues) -> Any | None:
-        state = self._server.process_state(pid)
+        entry, state = self._blank_entry(pid), self._server.process_state(pid)
         if state is None:
             return None
-        entry = self._blank_entry(pid)
         entry.is_client = state.backend_type == self._server.client_backend_type
         entry.main_frame = self._main_frame(
             pid, may_be_backend=entry.is_client or not state.backend_type

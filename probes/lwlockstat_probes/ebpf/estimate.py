@@ -76,7 +76,7 @@ class Estimator:
             return part(burst.rows)[key].count if key in part(burst.rows) else 0.0
 
         seen = sum(yardstick(burst.exposure) for burst in bursts)
-        weight = max(yardstick(whole) / seen, 1) if seen > 0 else 1
+        weight = yardstick(whole) / seen if seen > 0 else 1
         for burst in bursts:
             for key, sums in part(burst.rows).items():
                 into[key].add(sums, weight)
@@ -85,7 +85,7 @@ class Estimator:
             pairs = [(count_in(each, key), yardstick(each.exposure)) for each in self._history]
             # However alike the bursts are, a few events are only a few events.
             variance = max((ratio_spread(pairs) * count) ** 2 / len(bursts), count)
-            yield key, variance * weight**2
+            yield key, variance * weight**2 if seen > 0 else count**2
 
 
 def ratio_spread(pairs: Sequence[tuple[float, float]]) -> float:

@@ -39,6 +39,13 @@ def test_background_processes_scale_by_their_own_time():
     assert estimate(Exposure(1000, 0, 500), mixed)[0] == 3000 + 100
 
 
+def test_an_idle_interval_does_not_repeat_the_last_burst():
+    estimator = Estimator()
+    estimator.add(burst(300, work=100))
+    estimator.estimate(Exposure(1000, 0, 0))
+    assert estimator.estimate(Exposure(0, 0, 0)).locks[KEY].count == 0
+
+
 def test_one_burst_admits_that_its_error_is_unknown():
     assert estimate(Exposure(1000, 0, 0), burst(300, work=100))[1] == 1
 

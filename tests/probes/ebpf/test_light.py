@@ -53,12 +53,15 @@ def test_a_hold_that_spans_intervals_is_split_between_them(cluster, connect, lig
 
 def test_the_share_of_cpu_in_lwlock_code(cluster, connect, light):
     backend, shares = connect(cluster), []
-    for pattern in ({"count": 10**9, "max_ms": 700}, {"hold_us": 700_000}):
+    # Releasing the oldest of 190 locks makes LWLockRelease search them all.
+    searching = {"depth": 190, "release_order": "queue", "count": 20_000}
+    for function, pattern in (("nest", searching), ("acquire", {"hold_us": 700_000})):
         with tracing(light) as trace:
-            backend.run("acquire", **pattern)
+            backend.run(function, **pattern)
         profile = trace.intervals[0].cpu_profile
         shares.append(profile.in_lwlock / profile.samples)
-    assert shares[0] > 0.02 > shares[1]
+    assert shares[0] > 0.1
+    assert shares[1] < 0.02
 
 
 @pytest.mark.parametrize("reconnect", [(), ("--connect",)])
