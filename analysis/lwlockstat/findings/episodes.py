@@ -41,6 +41,13 @@ class Episode:
     def peak_waiters(self) -> int:
         return max(_waiters_by_look(self.pileups).values())
 
+    @property
+    def has_one_holder(self) -> bool:
+        """Otherwise the lock was changing hands, and a long wait was only the worst of many."""
+        own = [each for each in self.pileups if each.lock == self.lock]
+        pids = Counter(each.holder.pid for each in own if each.holder)
+        return self.kind == "long wait" and max(pids.values(), default=0) > len(own) / 2
+
     def lost_ns(self, lock: str | None = None) -> float:
         """An estimate: each waiter that a look found stands for the time between looks."""
         found = sum(each.waiters for each in self.pileups if lock in (None, each.lock))

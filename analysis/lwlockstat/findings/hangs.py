@@ -28,7 +28,6 @@ def find(case: Case, episodes: list[Episode]) -> Iterator[Finding]:
             continue
         # Any busy server has a few waiters at a given moment; a hang has them still.
         lasted = {gauge.lock for gauge in stuck if gauge.lower_bound}
-        lasted |= {each.lock for each in episodes if each.began_earlier and each.ongoing}
         awaited = [each.lock for each in snapshot.locks if each.state == "waiting"]
         lock = next((lock for lock in awaited if snapshot.deadlocks or lock in lasted), None)
         if lock and (facts := describe_hang(snapshot)):

@@ -12,7 +12,7 @@ from lwlockstat.render.cells import format_instant
 from lwlockstat.summary import Group, Summary
 
 JUDGED_STALLS = 3
-# A lock whose waiting lies this much in stalls is told of as those stalls alone.
+# A lock whose waiting lies this much in stalls with one holder is told of as those stalls alone.
 _IN_STALLS = 0.6
 _STUCK_HOLDER = (
     "Find out what kept the holder from releasing the lock: its wait event says where it slept. "
@@ -30,7 +30,7 @@ def judge(summary: Summary, group: Group) -> list[Finding]:
     stalls = [_judge_stall(case, each) for each in episodes[:JUDGED_STALLS]]
     if more := episodes[JUDGED_STALLS:]:
         stalls[-1].evidence += f" `--table stalls` lists {counted(len(more), 'more stall')}."
-    steady = list(_judge_locks(case, episodes))
+    steady = list(_judge_locks(case, [each for each in episodes if each.has_one_holder]))
     findings = stalls + steady + list(heavyweight.find(case))
     if steady:
         findings += preemption.find(case)
@@ -57,7 +57,7 @@ def _judge_stall(whole: Case, episode: Episode) -> Finding:
     )
     finding = Finding("stall", episode.lock, episode.lost_ns(), facts, _STUCK_HOLDER, episode.start)
     event = episode.holder.wait_event or "" if episode.holder else ""
-    if episode.kind == "long wait":
+    if episode.has_one_holder:
         # One process kept the lock; what usually contends it is beside the point.
         if event.startswith("IO:"):
             finding.advice = "The holder was waiting for storage. Check its latency at that time."

@@ -76,6 +76,13 @@ def test_each_stall_is_judged_though_it_vanishes_in_the_sum():
     assert "storage" in table.rows[1]["advice"]
 
 
+def test_a_long_wait_among_changing_holders_keeps_its_cause():
+    pileups = held(19, 22, "SubtransSLRU")
+    for pid, pileup in enumerate(pileups):
+        pileup.holder = Holder(pid)
+    assert cells(table_of("findings", capture(pileups)), "cause") == [("subtransactions",)]
+
+
 def test_the_opening_snapshot_is_a_hang_only_if_its_waits_last():
     locks = [
         LockState(77, "holding", "WALWrite"),
