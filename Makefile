@@ -23,7 +23,7 @@ packages:
 	@scripts/setup.sh base
 
 .venv/installed: pyproject.toml | packages
-	$(PYTHON) -m venv .venv
+	test -x "$(BIN)/pip" || $(PYTHON) -m venv .venv
 	"$(BIN)/pip" install --quiet --editable '.[dev]'
 	touch $@
 
