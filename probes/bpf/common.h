@@ -7,8 +7,15 @@ enum { NO_PHASE = '-', UNKNOWN_PHASE = '?' };
 /* Stands for a wait event that could not be read. */
 #define UNKNOWN_WAIT_EVENT 0xffffffffU
 
+/* Or clang makes an atomic `or` of adding a constant 0, which Linux has only from 5.12. */
+static __always_inline uint64_t opaque(uint64_t value)
+{
+	asm("" : "+r"(value));
+	return value;
+}
+
 /* Uprobe programs can be preempted, so even per-CPU values need atomic adds. */
-#define add(place, amount) __sync_fetch_and_add(&(place), amount)
+#define add(place, amount) __sync_fetch_and_add(&(place), opaque(amount))
 #define read_user(into, address) bpf_probe_read_user(&(into), sizeof(into), (void *)(address))
 
 /* One run of a program on behalf of a traced process. */
