@@ -1,0 +1,51 @@
+"""Known answers from real recordings. test_old_kernels.py runs these inside each guest."""
+
+from collections import Counter
+
+import pytest
+from pytest import approx
+
+from tests.support.conformance import Sums, record, taken
+from tests.support.extension import Backend, force_waits
+from tests.support.servers import cluster_with_extension
+
+pytestmark = [pytest.mark.live, pytest.mark.timeout(600)]
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """Without the shared cluster's tables, which take long to fill on an emulated CPU."""
+    with cluster_with_extension() as bare:
+        yield bare
+
+
+@pytest.mark.parametrize(
+    ("collector", "level"), [("libbpf", "light"), ("libbpf", "full"), ("bcc", "full")]
+)
+def test_counts_waits_phases_and_time(cluster, connect, tmp_path, collector, level):
+    path, holder = tmp_path / "capture.jsonl", connect(cluster)
+    with record(collector, [cluster.pid], path, "--level", level), Backend(cluster) as waiter:
+        holder.connection.execute("SELECT lwt_acquire(tranche => 'test_beta', count => %s)", [257])
+        _, waited = force_waits(holder, waiter, count=5, hold_us=300_000, mode="shared")
+        waiter.connection.execute("SELECT pg_sleep(1)")
+
+    sums, full = Sums(path), level == "full"
+    assert sums.counts("test_alpha", "shared", "Q") == (taken(5, wait=5) if full else {"wait": 5})
+    assert sums.counts("test_beta", "exclusive", "E") == (taken(257) if full else {})
+    assert sums.lock("test_alpha", "shared")["wait_ns"] == approx(waited.acquire_ns, rel=0.05)
+    spent = Counter()
+    for row in (row for each in sums.intervals for row in each.time):
+        spent[row.wait_event] += row.ns
+    assert spent.total() == approx(sum(each.lifetime_ns for each in sums.intervals), rel=0.02)
+    assert spent["test_alpha"] == approx(waited.acquire_ns, rel=0.2)
+    assert spent["PgSleep"] >= 0.95e9
+
+
+def test_a_budget_sees_calls_and_keeps_waits_exact(cluster, connect, tmp_path):
+    path, holder, waiter = tmp_path / "capture.jsonl", connect(cluster), connect(cluster)
+    with record("libbpf", [cluster.pid], path, "--level=full", "--budget=20%", "--interval=3s"):
+        cluster.pgbench("--client=2", "--time=6", script="SELECT lwt_acquire(count => 3)")
+        force_waits(holder, waiter, count=5, tranche="test_beta", mode="shared")
+    sums = Sums(path)
+    assert sums.counts("test_beta", "shared")["wait"] == 5
+    assert sums.counts("test_alpha", "exclusive", "Q")["acquire"] > 0
