@@ -6,8 +6,9 @@ import pytest
 from pytest import approx
 
 from tests.support.conformance import Sums, record, taken
-from tests.support.extension import Backend, force_waits
+from tests.support.extension import Backend, Flag, force_waits
 from tests.support.servers import cluster_with_extension
+from tests.support.waiting import wait_until
 
 pytestmark = [pytest.mark.live, pytest.mark.timeout(600)]
 
@@ -42,10 +43,15 @@ def test_counts_waits_phases_and_time(cluster, connect, tmp_path, collector, lev
 
 
 def test_a_budget_sees_calls_and_keeps_waits_exact(cluster, connect, tmp_path):
-    path, holder, waiter = tmp_path / "capture.jsonl", connect(cluster), connect(cluster)
-    with record("libbpf", [cluster.pid], path, "--level=full", "--budget=20%", "--interval=3s"):
-        cluster.pgbench("--client=2", "--time=6", script="SELECT lwt_acquire(count => 3)")
-        force_waits(holder, waiter, count=5, tranche="test_beta", mode="shared")
+    path = tmp_path / "capture.jsonl"
+    # Attaching is so slow here that there may be only one burst, so its one client must be busy.
+    busy = connect(cluster)
+    flag = Flag(cluster)
+    busy.start("acquire", count=10**9, gap_us=1000, sleep=True, flag=flag.number)
+    with record("libbpf", [cluster.pid], path, "--level=full", "--budget=20%", "--interval=1s"):
+        wait_until(lambda: b"test_alpha" in path.read_bytes(), "a burst", 300)
+        force_waits(connect(cluster), connect(cluster), count=5, tranche="test_beta", mode="shared")
+    flag.go_on()
     sums = Sums(path)
     assert sums.counts("test_beta", "shared")["wait"] == 5
     assert sums.counts("test_alpha", "exclusive", "Q")["acquire"] > 0

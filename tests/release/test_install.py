@@ -1,7 +1,6 @@
 """Each way to install, used from outside the checkout. They install HEAD, not the work tree."""
 
 import os
-import pwd
 import shutil
 import subprocess
 import sys
@@ -15,6 +14,7 @@ from lwlockstat_cli.cluster import Cluster, Program
 from lwlockstat_probes.collectors.script_files import all_scripts
 from tests.compatibility.pinned import CONTENDED, captures
 from tests.support.installed import assert_records_and_reports
+from tests.support.recordings import as_service_user
 
 pytestmark = [pytest.mark.live, pytest.mark.matrix]
 
@@ -66,8 +66,9 @@ def test_a_git_url(scratch: Path, cluster: Cluster) -> None:
 def test_without_clang_anyone_can_report(scratch: Path, cluster: Cluster) -> None:
     command = install(scratch / "offline", scratch / "source", CLANG="/nonexistent/clang")
     capture = shutil.copy(captures()[0], scratch)
-    nobody = pwd.getpwnam("nobody")
-    report = Program([command, "report", capture], timeout=60, user=nobody, directory=scratch)
+    # The Python behind the environment may be in root's home.
+    stranger = as_service_user(["CAP_DAC_READ_SEARCH"])
+    report = Program([*stranger, command, "report", capture], timeout=60, directory=scratch)
     assert CONTENDED in report.wait()
     arguments = f"record -p {cluster.pid} --collector libbpf --duration 1s -o -".split()
     refused = subprocess.run([command, *arguments], capture_output=True, text=True, timeout=60)

@@ -3,17 +3,25 @@
 import signal
 import sys
 from pathlib import Path
+from pwd import struct_passwd
 from typing import Any
 
 from lwlockstat_cli.cluster import Program
+from tests.support.recordings import as_service_user
 from tests.support.waiting import wait_until
 
 LWLOCKSTAT = Path(sys.executable).with_name("lwlockstat")
 
 
-def start_lwlockstat(*arguments: object, timeout: float = 120, **options: Any) -> Program:
-    """`options` are Program's: stdin, environment, user and directory."""
-    return Program([LWLOCKSTAT, *map(str, arguments)], timeout=timeout, **options)
+def start_lwlockstat(
+    *arguments: object, timeout: float = 120, user: struct_passwd | None = None, **options: Any
+) -> Program:
+    """`options` are Program's: stdin, environment and directory."""
+    command = [LWLOCKSTAT, *map(str, arguments)]
+    if user:
+        # The checkout and its Python may be in root's home, so the user may read any file.
+        command[:0] = as_service_user(["CAP_DAC_READ_SEARCH"], user.pw_uid, user.pw_gid)
+    return Program(command, timeout=timeout, **options)
 
 
 def run_lwlockstat(*arguments: object, status: int | None = 0, **options: Any) -> Program:

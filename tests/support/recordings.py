@@ -57,8 +57,15 @@ def _differences(found: bytes, expected: bytes) -> int:
     )
 
 
-def as_service_user(capabilities: list[str]) -> list[str]:
+def as_service_user(capabilities: list[str], uid: int = 54321, gid: int = 54321) -> list[str]:
     """The start of a command that runs as a user who owns nothing, with just these capabilities."""
     listed = ",".join(["-all", *(f"+{name.removeprefix('CAP_').lower()}" for name in capabilities)])
     sets = [f"--{kind}={listed}" for kind in ("inh-caps", "ambient-caps", "bounding-set")]
-    return ["setpriv", "--reuid=54321", "--regid=54321", "--clear-groups", "--no-new-privs", *sets]
+    return [
+        "setpriv",
+        f"--reuid={uid}",
+        f"--regid={gid}",
+        "--clear-groups",
+        "--no-new-privs",
+        *sets,
+    ]

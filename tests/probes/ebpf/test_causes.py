@@ -84,6 +84,8 @@ def test_waits_go_to_their_query_and_session(cluster, connect, light):
 def test_a_wait_while_parsing_is_not_the_previous_statements(cluster, connect, light, extended):
     waiter = connect(cluster)
     waiter.connection.execute(statement("acquire"))
+    identify = f"SELECT to_jsonb(a) ->> 'query_id' FROM pg_stat_activity a WHERE pid = {waiter.pid}"
+    previous = int(cluster.psql(identify) or 0)
     connection, text = waiter.connection.pgconn, b"SELECT count(*) FROM pgbench_history"
     with tracing(light) as trace:
         with connect(cluster).holding(tranche="BufferMapping", locks=128):
@@ -91,7 +93,10 @@ def test_a_wait_while_parsing_is_not_the_previous_statements(cluster, connect, l
             connection.flush()
             waiter.wait_until_blocked()
         waiter.finish()
-    assert [row.query_id for row in causes(trace, "queries", "BufferMapping")] == [None]
+    # It may wait again once it has its own ID, as the holder lets go of one partition at a time.
+    found = {row.query_id for row in causes(trace, "queries", "BufferMapping")}
+    assert None in found and previous not in found
+    assert bool(previous) == (cluster.major > 13)
 
 
 def test_a_commit_time_wait_goes_to_the_statement(cluster, connect, light):
