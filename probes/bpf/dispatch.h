@@ -111,28 +111,18 @@ static __always_inline int handle_site(void *regs)
 	return 0;
 }
 
-static __always_inline int handle_switch(bool preempted, struct task_struct *from,
-                                         struct task_struct *to)
+/* Only switches out are handled: the scheduler's own clocks say when the process last got a CPU. */
+static __always_inline int handle_switch(bool preempted, struct task_struct *from)
 {
 	enum { TIMED_ONE_IN = 64 };
-	uint32_t from_pid = pid_of(from), to_pid = pid_of(to);
-	/* PID 0 is the idle task, on one side of most switches. */
-	struct process *leaving = from_pid ? map_lookup(processes, &from_pid) : NULL;
-	struct process *arriving = to_pid ? map_lookup(processes, &to_pid) : NULL;
+	uint32_t pid = pid_of(from);
+	/* PID 0 is the idle task. */
+	struct process *leaving = pid ? map_lookup(processes, &pid) : NULL;
 	struct hit hit;
 
-	if (!leaving) {
-		/* Stops clang from testing both pointers with an `or`, which is forbidden. */
-		asm volatile("" : "+r"(arriving));
-		if (arriving)
-			arriving->on_since = bpf_ktime_get_ns();
+	if (!leaving || !begin_hit(&hit, leaving))
 		return 0;
-	}
 	hit.now.ns = bpf_ktime_get_ns();
-	if (arriving)
-		arriving->on_since = hit.now.ns;
-	if (!begin_hit(&hit, leaving))
-		return 0;
 	on_switch_out(&hit, task_clocks(from), preempted || task_is_runnable(from));
 	if (++leaving->switches % TIMED_ONE_IN == 0)
 		hit.totals->value[SWITCH_PROBE_NS] +=

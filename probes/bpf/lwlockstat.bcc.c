@@ -14,7 +14,7 @@ int probe_tick(void *regs)
 
 int probe_switch(uint64_t *arguments)
 {
-	return handle_switch(arguments[0], (void *)arguments[1], (void *)arguments[2]);
+	return handle_switch(arguments[0], (void *)arguments[1]);
 }
 
 int probe_fork(uint64_t *arguments)

@@ -19,7 +19,7 @@ int probe_tick(void *regs)
 SEC("tp_btf/sched_switch")
 int probe_switch(uint64_t *arguments)
 {
-	return handle_switch(arguments[0], (void *)arguments[1], (void *)arguments[2]);
+	return handle_switch(arguments[0], (void *)arguments[1]);
 }
 
 SEC("tp_btf/sched_process_fork")

@@ -32,15 +32,11 @@ static __always_inline void book_off_cpu_holds(struct hit *hit, struct off_cpu o
 	}
 }
 
-static __always_inline uint64_t running_since(struct hit *hit, struct task_clocks clocks)
+static __always_inline uint64_t ran_for(struct process *process, struct task_clocks clocks)
 {
-	struct process *process = hit->process;
-
-	/* One that has never switched was already running when the collector listed it. */
-	if (process->on_since || !process->has_switched)
-		return process->on_since;
-	/* The tracepoint now and then misses a switch in. */
-	return later(hit->now.ns - (clocks.runtime - process->clocks.runtime), process->off_since);
+	/* A kernel with no /proc/PID/schedstat gave the collector nothing to start from. */
+	return process->clocks.runtime || process->born ? clocks.runtime - process->clocks.runtime
+	                                                : 0;
 }
 
 /*
@@ -51,10 +47,9 @@ static __always_inline void settle(struct hit *hit, struct task_clocks clocks)
 {
 	struct process *process = hit->process;
 	uint64_t start = hit->control->start_ns, *totals = hit->totals->value, *blocked;
-	uint64_t on = later(running_since(hit, clocks), start),
-	         from = later(process->off_since, start);
-	uint64_t away = on > from ? on - from : 0,
-	         queued = clocks.run_delay - process->clocks.run_delay;
+	uint64_t from = later(process->off_since, start);
+	uint64_t on = later(hit->now.ns - ran_for(process, clocks), from), away = on - from;
+	uint64_t queued = clocks.run_delay - process->clocks.run_delay;
 	struct off_cpu off = {.runqueue_ns =
 	                          process->off_runnable || queued > away ? away : queued};
 
@@ -96,7 +91,7 @@ static __always_inline void check_wait_probes(struct hit *hit)
 
 	if (!is_lwlock(process->off_wait_event)) {
 		/* The collector saw it waiting, but that wait ended before it was traced. */
-		if (process->wait_since.ns == BEFORE_TRACING && !process->has_switched)
+		if (!process->has_switched && process->wait_since.ns == BEFORE_TRACING)
 			end_wait(process);
 		return;
 	}
@@ -120,7 +115,7 @@ static __always_inline void on_switch_out(struct hit *hit, struct task_clocks cl
 	struct process *process = hit->process;
 
 	if (settings.buffer_usage)
-		count_work(hit, process->on_since ? hit->now.ns - process->on_since : 0);
+		count_work(hit, ran_for(process, clocks));
 	settle(hit, clocks);
 	process->off_since = hit->now.ns;
 	process->on_since = 0;
@@ -147,8 +142,7 @@ static __always_inline void on_tick(struct hit *hit, uint64_t address)
 	uint8_t phase;
 
 	if (!hit->process->on_since)
-		hit->process->on_since =
-		    hit->process->has_switched ? bpf_ktime_get_ns() : BEFORE_TRACING;
+		hit->process->on_since = bpf_ktime_get_ns();
 	if (!settings.sample_holds || !hit->control->start_ns)
 		return;
 	if (settings.buffer_usage)

@@ -236,7 +236,7 @@ struct sampled_lock {
 struct process {
 	/* On or off a CPU. The last stretch off is booked at the next switch out. */
 	uint64_t off_since;
-	uint64_t on_since; /* 0 while off */
+	uint64_t on_since; /* when a tick first found it running again; only for the collector */
 	struct task_clocks clocks;
 	uint64_t wait_event_address; /* once it is in shared memory, until the exit */
 	uint32_t off_wait_event;

@@ -15,7 +15,7 @@ from tests.support.inspection import server_of
 from tests.support.tracing import tracing
 
 _REPEATS = 5
-_BUDGET_SECONDS = 30
+_BUDGET_SECONDS = 20
 
 
 def _collector(cluster: Cluster, options: TraceOptions) -> "closing[Collector]":
@@ -49,11 +49,11 @@ def sampled_hold(cluster: Cluster) -> Iterator[tuple[str, str]]:
             "sleeping": {"hold_us": 3000, "gap_us": 7000, "sleep": True},
         }.items():
             ratios = []
-            for _ in range(3):
+            for _ in range(2):
                 with tracing(light) as trace:
-                    truth = backend.run("acquire", count=10**9, max_ms=10_000, **pattern).hold_ns
+                    truth = backend.run("acquire", count=10**9, max_ms=15_000, **pattern).hold_ns
                 ratios.append(trace.total("hold_ms", lock="test_alpha") / (truth / 1e6))
-            yield f"light: held 30% of 10 s, {way}, over the truth", _spread(ratios)
+            yield f"light: held 30% of 15 s, {way}, over the truth", _spread(ratios)
 
 
 def _per_transaction(

@@ -33,8 +33,8 @@ _TRACEPOINTS = {
 
 
 def tick_period_ns(cpus: int) -> int:
-    """About 500 samples a second in all. The odd period keeps out of step with the server."""
-    return 1_000_000_000 // min(max(500 // cpus, 20), 250) + 10_007
+    """About 300 samples a second in all. The odd period keeps out of step with the server."""
+    return 1_000_000_000 // max(300 // cpus, 20) + 10_007
 
 
 class EbpfCollector:
