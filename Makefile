@@ -10,7 +10,7 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env PYTHONDONTWRITEBYTECODE=1 
 	$(if $(DEBIAN_MIRROR),DEBIAN_MIRROR="$(DEBIAN_MIRROR)")
 ROOT_PYTEST := $(AS_ROOT) "$(BIN)/pytest" -p no:cacheprovider
 
-C_FILES = $(shell find probes tests -name '*.[ch]')
+C_FILES = $(shell find probes/bpf tests -name '*.[ch]')
 SHELL_FILES = .ci/run $(shell find bpftrace dtrace probes scripts tests -name '*.sh')
 
 .PHONY: setup packages test-setup matrix demo lint test test-matrix bench man wheel dist

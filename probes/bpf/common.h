@@ -2,7 +2,6 @@
 #pragma once
 
 enum { LWLOCK_CLASS = 0x01000000, CLASS_MASK = 0xff000000 };
-enum { EXCLUSIVE, SHARED, UNTIL_FREE, UNKNOWN_MODE };
 enum { NO_PHASE = '-', UNKNOWN_PHASE = '?' };
 /* Stands for a wait event that could not be read. */
 #define UNKNOWN_WAIT_EVENT 0xffffffffU

@@ -14,6 +14,8 @@ enum limit {
 /* Stand for a time before the start, and for a PostgresMain frame that was not found. */
 enum marker { BEFORE_TRACING = 1, UNKNOWN_FRAME = 1 };
 
+enum lock_mode { EXCLUSIVE, SHARED, UNTIL_FREE, UNKNOWN_MODE };
+
 enum wait_event { CLIENT_READ = 0x06000000 };
 
 /* What a probe site can mean. Events that share a site are handled in this order. */

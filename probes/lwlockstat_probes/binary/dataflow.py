@@ -36,8 +36,9 @@ def propagate(
         if stop(instruction):
             continue
         after = code.machine.step(instruction, known[address])
-        if results and instruction.flow is Flow.CALL and instruction.target in results:
-            after[code.machine.result] = results[instruction.target or 0]
+        callee = instruction.target if instruction.flow is Flow.CALL else None
+        if results and callee is not None and callee in results:
+            after[code.machine.result] = results[callee]
         for successor in _feasible_successors(code, instruction, after):
             old = known.get(successor)
             new = after if old is None else {k: v for k, v in old.items() if after.get(k) == v}

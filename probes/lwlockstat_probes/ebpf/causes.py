@@ -19,7 +19,7 @@ from lwlockstat_probes import clock
 from lwlockstat_probes.ebpf.abi import MODES, ffi, native
 from lwlockstat_probes.ebpf.maps import Map
 from lwlockstat_probes.ebpf.names import LockNames
-from lwlockstat_probes.ebpf.program import Program
+from lwlockstat_probes.ebpf.program import BANKS, DETAIL_KEYS, Program
 from lwlockstat_probes.ebpf.symbols import Symbolizer
 from lwlockstat_probes.server.server import Server
 
@@ -29,6 +29,7 @@ KEPT_STACKS = 256
 KEPT_LONG_WAITS = 10
 _FORKS = ("main", "fsm", "vm", "init")
 
+_StackKey = tuple[str, Literal["waiter", "holder"], tuple[str, ...], bool]
 Row = TypeVar("Row", BlameRow, InstanceRow, QueryRow)
 
 
@@ -121,14 +122,14 @@ class CauseReader:
     def _stacks(self, bank: int | None) -> list[StackRow]:
         if self._symbolizer is None:
             return []
-        weights: defaultdict[tuple[str, Literal["waiter", "holder"], tuple[str, ...], bool], int]
-        weights = defaultdict(int)
-        for rank, (wait_ns, _, key) in enumerate(
-            self._heaviest(self._program.stacks, bank, 1 << 30)
-        ):
-            frames, cut_short = ("[other stacks]",), False  # type: tuple[str, ...], bool
-            if rank < KEPT_STACKS:
-                frames, cut_short = self._symbolizer.frames([each for each in key.frames if each])
+        weights: defaultdict[_StackKey, int] = defaultdict(int)
+        stacks = self._heaviest(self._program.stacks, bank, BANKS * DETAIL_KEYS)
+        for rank, (wait_ns, _, key) in enumerate(stacks):
+            frames, cut_short = (
+                self._symbolizer.frames([each for each in key.frames if each])
+                if rank < KEPT_STACKS
+                else (("[other stacks]",), False)
+            )
             lock = self._names.name(key.head.wait_event)
             is_holder = key.head.kind == native.HOLDER_STACK
             weights[lock, "holder" if is_holder else "waiter", frames, cut_short] += wait_ns

@@ -14,7 +14,6 @@ from lwlockstat_probes.server.server import Server
 # PostgresMain starts a few kilobytes into the stack, of which the kernel maps 128 kB at once.
 _STACK_SEARCHED = 1 << 16
 _START_STACK_FIELD = 25
-UNKNOWN_MODE = 3
 
 
 class Enrolment:
@@ -102,7 +101,7 @@ class Enrolment:
             entry.wait_since.ns = native.BEFORE_TRACING
             entry.wait_event = state.wait_event_info
         if awaited := is_lwlock(state.wait_event_info) and queues.awaited(pid):
-            entry.wait_mode = UNKNOWN_MODE if awaited.mode is None else awaited.mode
+            entry.wait_mode = native.UNKNOWN_MODE if awaited.mode is None else awaited.mode
             entry.wait_lock = awaited.address or 0
             entry.wait_queued = bool(awaited.address) and self._server.target.pids is None
         return entry

@@ -10,9 +10,11 @@ from pytest import approx
 from lwlockstat_probes.collectors.base import TraceOptions
 from lwlockstat_probes.ebpf import libbpf
 from lwlockstat_probes.ebpf.collector import EbpfCollector
+from lwlockstat_probes.server.procfs import children_of
 from tests.support.inspection import server_of
 from tests.support.protocol import enable_tls, mixed_traffic
 from tests.support.tracing import tracing
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.live
 
@@ -77,7 +79,10 @@ def test_the_stack_gives_the_probes_phase_under_pgbench(cluster, full, protocol)
 @pytest.mark.every_server
 def test_each_message_is_counted_once(cluster, full):
     with tracing(full) as trace:
+        before = set(children_of(cluster.pid))
         cluster.pgbench("--transactions=53", "--protocol=extended", script="SELECT 1")
+        # pgbench can end while its backend is still inside the last ReadyForQuery.
+        wait_until(lambda: set(children_of(cluster.pid)) <= before)
     found = steps(trace)
     assert {found[step, phase] for step in ("read", "handle") for phase in "PBDES"} == {53}
     # One ReadyForQuery for each Sync, and one as each of pgbench's two connections starts.
