@@ -85,10 +85,11 @@ def budget_counts(cluster: Cluster) -> Iterator[tuple[str, str]]:
         truth = {key: (count + after.get(key, 0)) / 2 for key, count in before.items()}
         # Rows that only connecting causes are not per transaction.
         busiest = [key for key in sorted(truth, key=truth.__getitem__)[-10:] if truth[key] > 0.2]
-        ratios = [estimated.get(key, 0) / truth[key] for key in busiest]
+        ratios = {key: estimated.get(key, 0) / truth[key] for key in busiest}
+        worst = max(ratios, key=lambda key: abs(ratios[key] - 1))
         yield (
             f"budget: counts of the {len(busiest)} busiest rows of {workload}, over the truth",
-            _spread(ratios),
+            f"{_spread(list(ratios.values()))}; furthest: {' '.join(map(str, worst))}",
         )
 
 

@@ -20,7 +20,7 @@ from tests.support.servers import CACHE
 from tests.support.tracers import environment_for
 from tests.support.waiting import wait_until
 
-_TOOL_TIMEOUT_S = 240
+_TOOL_TIMEOUT_S = 120
 _PEER_PACKAGES = ("pg-lock-tracer==0.7.1", "prettytable", "wcwidth")
 
 
@@ -71,9 +71,8 @@ def _tool(command: list[str], ready: str, environment: Mapping[str, str]) -> Ite
         wait_until(lambda: ready in tool.stdout or tool.status is not None, ready, _TOOL_TIMEOUT_S)
         if tool.status is not None:
             raise RuntimeError(f"{command[0]} did not start: {tool.stderr[-500:]}")
+        # Leaving kills it. pg_lw_lock_tracer swallows SIGINT while it is busy.
         yield time.sleep
-        tool.send_signal(signal.SIGINT)
-        tool.wait(check=False)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Start-up time, memory and descriptors of `lwlockstat record`, and how long it delays a fork."""
 
 import os
+import signal
 import tempfile
 import threading
 import time
@@ -62,6 +63,17 @@ def start_and_size(load: Load) -> Iterator[tuple[str, str]]:
         )
 
 
+def start_with_cpu_to_spare(load: Load) -> Iterator[tuple[str, str]]:
+    """On saturated CPUs, start-up gets no more than any one backend's share."""
+    os.kill(load.pgbench, signal.SIGSTOP)
+    for level in ("light", "full"):
+        started = time.monotonic()
+        with _recording(load, "--level", level):
+            seconds = time.monotonic() - started
+        yield f"{level}, {len(load.backends)} idle backends", f"`Tracing` after {seconds:.2f} s"
+    os.kill(load.pgbench, signal.SIGCONT)
+
+
 def fork_stall(load: Load) -> Iterator[tuple[str, str]]:
     """The kernel holds up every fork on the host while it registers or removes a uprobe."""
     with closing(open_collector("libbpf", load.server, TraceOptions("full"))) as collector:
@@ -113,9 +125,11 @@ def many_cycles(load: Load) -> Iterator[tuple[str, str]]:
 def run() -> Iterator[tuple[str, str]]:
     with bench_cluster(clients=_LARGEST_RUN) as cluster:
         with running(cluster, "tpc-b", 16) as load:
+            yield from start_with_cpu_to_spare(load)
             yield from start_and_size(load)
             yield from fork_stall(load)
         with running(cluster, "select-only", _LARGEST_RUN) as load:
+            yield from start_with_cpu_to_spare(load)
             yield from start_and_size(load)
 
 
