@@ -57,7 +57,7 @@ def default_table(summary: Summary) -> str:
     saved = {run.header.saved_table and run.header.saved_table.name for run in summary.runs}
     if len(saved) == 1 and (only := saved.pop()) and only in TABLES:
         return only
-    if any(run.level in ("light", "full") for run in summary.runs):
+    if any(run.probed for run in summary.runs):
         return "locks"
     if summary.overall().totals.locks:
         return "locks"

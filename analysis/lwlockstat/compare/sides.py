@@ -31,7 +31,7 @@ class Repeat:
     @property
     def has_locks(self) -> bool:
         # With probes attached, no row means no wait. In an imported table it means no data.
-        probed = any(run.level in ("light", "full") for run in self.runs)
+        probed = any(run.probed for run in self.runs)
         return bool(self.totals.locks or (probed and self.totals.intervals))
 
     @property

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import TypeVar
 
 from lwlockstat.capture.causes import InstanceRow
-from lwlockstat.findings.finding import Finding, percent, sentences
+from lwlockstat.findings.finding import Finding, counted, percent, sentences
+from lwlockstat.readers.lock_names import matching_key
 from lwlockstat.render.cells import format_duration, three_digits
 from lwlockstat.summary import Group, Run, Summary
 from lwlockstat.tables.common import query_text
@@ -17,8 +19,10 @@ LEAST_SHARE = 0.05
 LEAST_PROCESSES = 0.25
 # Sleeps that nobody is waiting on: main loops, timers, and the postmaster's, which has no event.
 _IDLE = (None, "?", "Activity", "Timeout", "Extension", "Client")
-_FEWEST_SAMPLES = 5
+FEWEST_SAMPLES = 5
 _LONGEST_QUERY = 60
+# Its type is Timeout, but the process is backing off from a contended spinlock.
+SPIN_DELAY = ("Timeout", "SpinDelay")
 
 
 class Case:
@@ -34,9 +38,12 @@ class Case:
         self.other: Counter[tuple[str | None, str | None]] = Counter()
         self.cpu = self.runqueue = 0
         self._read_samples() if self.sampled else self._read_probes()
-        blocked = sum(amount for (kind, _), amount in self.other.items() if kind not in _IDLE)
+        # The sleeps that hold up somebody's work.
+        self.asleep = sum(
+            amount for key, amount in self.other.items() if key[0] not in _IDLE or key == SPIN_DELAY
+        )
         # The run queue is left out: on a small host it would dwarf everything else.
-        self.active = self.cpu + blocked + self.waits.total()
+        self.active = self.cpu + self.asleep + self.waits.total()
         self.knows_active = self.sampled or self.totals.seen["time"] == self.totals.intervals
 
     def _read_probes(self) -> None:
@@ -47,14 +54,14 @@ class Case:
                 self.cpu += ns
             elif state == "runqueue":
                 self.runqueue += ns
-            elif not _is_lock(kind, event):
+            elif not is_lock(kind, event):
                 self.other[kind, event] += ns
 
     def _read_samples(self) -> None:
         for (kind, event), samples in self.samples.waits.items():
             if kind is None and event is None:
                 self.cpu += samples
-            elif _is_lock(kind, event):
+            elif is_lock(kind, event):
                 self.waits[event or "LWLock"] += samples
             else:
                 self.other[kind, event] += samples
@@ -63,6 +70,9 @@ class Case:
         """A fact about the server, unless the runs differ in it."""
         values = {of(run) for run in self.group.runs}
         return values.pop() if len(values) == 1 else None
+
+    def has_run(self, number: int) -> bool:
+        return any(run.number == number for run in self.group.runs)
 
     def setting(self, name: str) -> str | None:
         return self.agreed(lambda run: run.setting(name))
@@ -85,25 +95,40 @@ class Case:
     def on_standby(self) -> bool:
         """By SQL, or else by the startup process's waits for WAL to replay."""
         if "in_recovery" in self.samples.sums:
-            return self.samples.sums["in_recovery"] > 0
+            asked = [sums for run in self.group.runs if "in_recovery" in (sums := run.samples.sums)]
+            return all(sums["in_recovery"] for sums in asked)
         return any(event in ("RecoveryWalStream", "WalReceiverMain") for _, event in self.other)
 
+    def named(self, locks: Iterable[str]) -> list[str]:
+        """What the input calls these locks, which depends on the server's version."""
+        keys = set(map(matching_key, locks))
+        return [lock for lock in self.waits if matching_key(lock) in keys]
+
     def waited(self, locks: Iterable[str]) -> int:
-        return sum(self.waits[lock] for lock in locks)
+        return sum(self.waits[lock] for lock in self.named(locks))
 
     def blocked(self, kind: str) -> Counter[str]:
         return Counter({event or kind: n for (k, event), n in self.other.items() if k == kind})
 
     def processes(self, amount: float) -> float | None:
         """The mean number of processes that an amount stands for."""
-        whole = self.samples.sums["polls"] if self.sampled else self.totals.seconds * 1e9
-        return amount / whole if whole else None
+        return amount / self._one_process if self._one_process else None
+
+    @cached_property
+    def _one_process(self) -> float | None:
+        """The amount that one process adds, unless some input does not tell what it covers."""
+        if self.sampled:
+            parts = [run.samples for run in self.group.runs]
+            known = all(part.sums["polls"] for part in parts if part.waits)
+            return self.samples.sums["polls"] if known else None
+        seconds = self.group.lock_seconds if self.totals.locks else self.totals.seconds
+        return seconds and seconds * 1e9
 
     def matters(self, amount: float) -> bool:
         if amount <= 0 or amount < LEAST_SHARE * self.active:
             return False
         if self.sampled:
-            return amount >= _FEWEST_SAMPLES
+            return amount >= FEWEST_SAMPLES
         # A quarter of a process is much to ask when only one or two are traced.
         chosen = self.agreed(lambda run: len(run.header.method.pids or ()))
         least = min(LEAST_PROCESSES, LEAST_SHARE * chosen) if chosen else LEAST_PROCESSES
@@ -111,7 +136,7 @@ class Case:
         return mean is None or mean >= least
 
     def amount(self, amount: float) -> str:
-        return f"{amount:,.0f} samples" if self.sampled else format_duration(amount)
+        return counted(amount, "sample") if self.sampled else format_duration(amount)
 
     def cost(self, amount: float, what: str = "waiting") -> str:
         mean = self.processes(amount)
@@ -133,7 +158,7 @@ class Case:
 
     def finding(self, cause: str, locks: Iterable[str], evidence: str, advice: str) -> Finding:
         """About these locks: their cost comes first, and the query that pays most of it last."""
-        locks = sorted((lock for lock in locks if self.waits[lock]), key=lambda x: -self.waits[x])
+        locks = sorted(self.named(locks), key=lambda lock: -self.waits[lock])
         lost = self.waited(locks)
         others = [lock for lock in locks[1:] if self.waits[lock] >= LEAST_SHARE * lost]
         what = f"waiting, with {', '.join(others)}" if others else "waiting"
@@ -150,6 +175,6 @@ class Case:
         return Finding(cause, locks[0], lost, text, advice)
 
 
-def _is_lock(kind: str | None, event: str | None) -> bool:
+def is_lock(kind: str | None, event: str | None) -> bool:
     """Group-commit followers sleep under IPC events, but for an LWLock's sake."""
     return (kind or "").startswith("LWLock") or (event or "").endswith("GroupUpdate")

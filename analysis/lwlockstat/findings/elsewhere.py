@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from lwlockstat.findings.case import Case
+from lwlockstat.findings.case import FEWEST_SAMPLES, LEAST_SHARE, SPIN_DELAY, Case
 from lwlockstat.findings.finding import Finding, percent, sentences
 from lwlockstat.findings.rules import preemption
 
@@ -12,6 +12,7 @@ _ADVICE = {
     "client": "The server mostly waits for work. If requests are slow, look at the application, "
     "the pooler and the network.",
     "io": "Check the storage's latency, and which queries read or write the most.",
+    "spin": "Spinlocks are not traced. Profile the server with perf, and look for s_lock.",
     "other": "`--table time` and `--table waits` have every wait event.",
 }
 
@@ -26,16 +27,15 @@ def find(case: Case, *, locks_are_quiet: bool) -> Iterator[Finding]:
 
 
 def _verdict(case: Case) -> Iterator[Finding]:
+    if doubt := _doubt(case):
+        yield Finding("unknown", None, 0, *doubt)
+        return
     if not case.active and not (case.totals.intervals or case.other):
         return
     lost = case.waits.total()
-    if case.totals.health["silent_intervals"] or (case.totals.lost_events and not lost):
-        evidence = "The probes missed events, so little waiting does not mean little contention."
-        yield Finding("unknown", None, 0, evidence, "See `--table health` and `lwlockstat doctor`.")
-        return
     if case.sampled and not case.samples.waits:
         return
-    probed = any(run.level in ("light", "full") for run in case.group.runs)
+    probed = any(run.probed for run in case.group.runs)
     if not (case.sampled or probed or any(total.wait for total in case.totals.locks.values())):
         return
     cost = case.cost(lost) if lost else "nobody was seen waiting for one."
@@ -49,18 +49,39 @@ def _verdict(case: Case) -> Iterator[Finding]:
     if not named or not case.knows_active:
         yield Finding("healthy", None, 0, opening, None)
         return
-    kind = parts[0][1]
+    largest, kind, _ = parts[0]
     advice = preemption.advice(case) if kind == "runqueue" else _ADVICE.get(kind)
+    if kind != "client" and not case.matters(largest):
+        advice = "The server was nearly idle. Record again while it is slow."
     where = f"The processes' time, idle background work aside, is {', '.join(named)}."
     yield Finding(
         "healthy", None, 0, sentences(opening, where, preemption.throttling(case)), advice
     )
 
 
+def _doubt(case: Case) -> tuple[str, str] | None:
+    """Why little waiting may not mean little contention, and what to do about that."""
+    lost = case.waits.total()
+    if case.totals.health["silent_intervals"] or (case.totals.lost_events and not lost):
+        evidence = "The probes missed events, so little waiting does not mean little contention."
+        return evidence, "See `--table health` and `lwlockstat doctor`."
+    if not case.sampled:
+        return None
+    hidden = case.samples.sums["unknown"]
+    if hidden and hidden >= LEAST_SHARE * case.active:
+        evidence = f"The wait events of {case.amount(hidden)} were hidden from the sampling role."
+        return evidence, "Grant it pg_read_all_stats, and record again."
+    if 0 < lost < FEWEST_SAMPLES and lost >= LEAST_SHARE * case.active:
+        return f"Too little to judge by: {case.cost(lost)}", "Sample for longer."
+    return None
+
+
 def _parts(case: Case) -> Iterator[tuple[int, str, str]]:
     yield case.cpu, "cpu", "running or ready to run" if case.sampled else "on a CPU"
     yield case.runqueue, "runqueue", "waiting for a CPU"
     yield case.blocked("Client").total(), "client", "waiting for the client"
+    rest = case.asleep - case.other[SPIN_DELAY]
+    yield case.other[SPIN_DELAY], "spin", "backing off from spinlocks"
     for kind, key, text in (
         ("IO", "io", "in I/O"),
         ("Lock", "lock", "behind heavyweight locks"),
@@ -68,4 +89,6 @@ def _parts(case: Case) -> Iterator[tuple[int, str, str]]:
         ("BufferPin", "other", "waiting for buffer pins"),
     ):
         if events := case.blocked(kind):
+            rest -= events.total()
             yield events.total(), key, f"{text} (chiefly {events.most_common(1)[0][0]})"
+    yield rest, "other", "in other waits"

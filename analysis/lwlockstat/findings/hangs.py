@@ -3,15 +3,17 @@
 import math
 from collections.abc import Iterator
 
+from lwlockstat.capture.snapshot import Snapshot
 from lwlockstat.findings.case import Case
 from lwlockstat.findings.episodes import STALL_S, Episode
 from lwlockstat.findings.finding import Finding, counted, sentences
 from lwlockstat.render.cells import format_duration
 from lwlockstat.tables.snapshot import describe_hang
 
-# A recording's snapshot is taken this close to its first interval.
-_NEAR_S = 60
-_DEADLOCKED = "Save `lwlockstat snapshot` and the processes' stacks, then restart the server."
+_DEADLOCKED = (
+    "Save `lwlockstat snapshot` and the processes' stacks, then restart the server with "
+    "`pg_ctl restart -m immediate`: a fast shutdown would wait for them for ever."
+)
 _STUCK = (
     "Look at the root holder, since the waiters cannot be cancelled. `lwlockstat snapshot` shows "
     "whether it is still there. Do not kill -9 it: that restarts the whole server."
@@ -20,16 +22,10 @@ _STUCK = (
 
 def find(case: Case, episodes: list[Episode]) -> Iterator[Finding]:
     stuck = [gauge for gauge in case.totals.waiting if gauge.oldest_ns >= STALL_S * 1e9]
-    runs = case.group.runs
-    starts = [at for run in runs if (at := run.start or run.header.started_at) is not None]
-    ends = [run.end for run in runs if run.end is not None]
-    for snapshot in reversed(case.summary.evidence.snapshots):
-        if starts and not min(starts) - _NEAR_S <= snapshot.at <= max(starts + ends) + _NEAR_S:
-            continue
-        # Any busy server has a few waiters at a given moment; a hang has them still.
-        lasted = {gauge.lock for gauge in stuck if gauge.lower_bound}
-        awaited = [each.lock for each in snapshot.locks if each.state == "waiting"]
-        lock = next((lock for lock in awaited if snapshot.deadlocks or lock in lasted), None)
+    # Any busy server has a few waiters at a given moment; a hang has them still.
+    lasted = {gauge.lock for gauge in stuck if gauge.lower_bound}
+    for snapshot, run in reversed(case.summary.evidence.snapshots):
+        lock = _hung_lock(snapshot, lasted) if case.has_run(run) else None
         if lock and (facts := describe_hang(snapshot)):
             evidence = sentences("The server was stuck before tracing began.", *facts)
             advice = _DEADLOCKED if snapshot.deadlocks else _STUCK
@@ -43,3 +39,10 @@ def find(case: Case, episodes: list[Episode]) -> Iterator[Finding]:
             f"least {format_duration(oldest.oldest_ns)} in one case."
         )
         yield Finding("hang", oldest.lock, math.inf, evidence, _STUCK)
+
+
+def _hung_lock(snapshot: Snapshot, lasted: set[str]) -> str | None:
+    waiters = [each for each in snapshot.locks if each.state == "waiting"]
+    if deadlocked := {pid for cycle in snapshot.deadlocks for pid in cycle}:
+        return next((each.lock for each in waiters if each.pid in deadlocked), None)
+    return next((each.lock for each in waiters if each.lock in lasted), None)

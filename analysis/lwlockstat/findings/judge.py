@@ -41,7 +41,7 @@ def judge(summary: Summary, group: Group) -> list[Finding]:
 def _judge_locks(case: Case, episodes: list[Episode]) -> Iterator[Finding]:
     for locks in dict.fromkeys(map(locks_with, case.waits)):
         lost = case.waited(locks)
-        in_stalls = sum(episode.lost_ns(lock) for episode in episodes for lock in locks)
+        in_stalls = sum(each.lost_ns(lock) for lock in case.named(locks) for each in episodes)
         if case.matters(lost) and in_stalls < _IN_STALLS * lost:
             yield explain(case, locks)
 

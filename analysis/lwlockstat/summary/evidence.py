@@ -32,6 +32,16 @@ class RunInterval(NamedTuple):
     run: int
 
 
+class RunStats(NamedTuple):
+    stats: ServerStats
+    run: int
+
+
+class RunSnapshot(NamedTuple):
+    snapshot: Snapshot
+    run: int
+
+
 @dataclass(slots=True)
 class Stretch:
     """Time that was traced without a break, and the waits in progress at its end."""
@@ -52,9 +62,8 @@ class Evidence:
         # Those with the most waiting, finished or not. A new Summary can judge one on its own.
         self.worst_intervals: Largest[RunInterval] = Largest(KEPT_INTERVALS)
         # Those with the most sessions behind heavyweight locks.
-        self.blocked_stats: Largest[ServerStats] = Largest(KEPT_BLOCKED_STATS)
-        self.last_stats: ServerStats | None = None
-        self.snapshots: deque[Snapshot] = deque(maxlen=KEPT_SNAPSHOTS)
+        self.blocked_stats: Largest[RunStats] = Largest(KEPT_BLOCKED_STATS)
+        self.snapshots: deque[RunSnapshot] = deque(maxlen=KEPT_SNAPSHOTS)
 
     def add_interval(self, interval: Interval, wait_ns: float, run: int) -> None:
         unfinished_ns = sum(gauge.waiters * gauge.oldest_ns for gauge in interval.waiting)
@@ -82,10 +91,10 @@ class Evidence:
         else:
             self.stretches.append(Stretch(run, start, end, waiting))
 
-    def add_stats(self, stats: ServerStats) -> None:
-        self.last_stats = stats
+    def add_stats(self, stats: ServerStats, run: int) -> None:
         if stats.blockers:
-            self.blocked_stats.add(sum(blocker.waiters for blocker in stats.blockers), stats)
+            waiters = sum(blocker.waiters for blocker in stats.blockers)
+            self.blocked_stats.add(waiters, RunStats(stats, run))
 
 
 class Names:

@@ -42,6 +42,13 @@ class Group:
         return Totals.merged(totals for _, totals in self.parts)
 
     @cached_property
+    def lock_seconds(self) -> float | None:
+        """The traced time behind the lock rows. None if some of them came without theirs."""
+        seconds = [totals.seconds for run, totals in self.parts if run.probed or totals.locks]
+        untimed = any(totals.locks and not totals.seconds for _, totals in self.parts)
+        return None if untimed else sum(seconds)
+
+    @cached_property
     def samples(self) -> Samples:
         return Samples.merged(
             run.samples_by_cycle[cycle]

@@ -33,6 +33,11 @@ class Run:
         return self.header.method.level
 
     @property
+    def probed(self) -> bool:
+        """Our own probes saw every wait, so a lock without one had none."""
+        return self.level in ("light", "full")
+
+    @property
     def totals(self) -> Totals:
         """A fresh sum on each call."""
         return Totals.merged(self.totals_by_cycle.values())

@@ -13,7 +13,7 @@ from lwlockstat.capture.samples import Activity, Catalog, ServerStats, SystemSta
 from lwlockstat.capture.snapshot import Snapshot
 from lwlockstat.errors import LwlockstatError, UsageError
 from lwlockstat.summary.causes import CauseTotals
-from lwlockstat.summary.evidence import Evidence, Names
+from lwlockstat.summary.evidence import Evidence, Names, RunSnapshot
 from lwlockstat.summary.groups import Group, GroupKey, group_key, natural_order
 from lwlockstat.summary.options import ReportOptions
 from lwlockstat.summary.run import Run
@@ -89,7 +89,7 @@ class Summary:
             self.names.add(record, run.number)
         elif isinstance(record, Snapshot):
             if self._admits(record.at, 0):
-                self.evidence.snapshots.append(record)
+                self.evidence.snapshots.append(RunSnapshot(record, run.number))
         elif isinstance(record, Gap):
             if self._window.is_open or self._window.overlaps(record.start, record.seconds):
                 self.gaps.append(record)
@@ -168,7 +168,7 @@ class Summary:
         if record.start is not None:
             run.cover(record.start, record.seconds or 0)
         if isinstance(record, ServerStats):
-            self.evidence.add_stats(record)
+            self.evidence.add_stats(record, run.number)
 
     def _add_notice(self, message: str) -> None:
         if message in self.notices or len(self.notices) < KEPT_NOTICES:

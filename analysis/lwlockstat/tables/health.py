@@ -33,7 +33,7 @@ def build(summary: Summary, options: ReportOptions) -> Table:
 def _counters(group: Group, runs: list[Run]) -> Iterator[_Counter]:
     totals = group.totals
     # Only our own probes count their losses, though an imported file may mention some.
-    counted = any(run.level in ("light", "full") for run in runs)
+    counted = any(run.probed for run in runs)
     yield (
         "lost_events",
         totals.lost_events if counted or totals.lost_events else None,

@@ -51,7 +51,7 @@ def build(summary: Summary, options: ReportOptions) -> Table:
     snapshots = summary.evidence.snapshots
     if not snapshots:
         return Table("snapshot", "Held and awaited locks", _COLUMNS, empty="No snapshot was taken.")
-    table = snapshot_table(snapshots[-1])
+    table = snapshot_table(snapshots[-1].snapshot)
     if len(snapshots) > 1:
         table.notes.append("This is the last snapshot. Choose an earlier one with --until.")
     return table

@@ -6,6 +6,7 @@ from lwlockstat.capture.causes import Causes, InstanceRow, RelationRef
 from lwlockstat.capture.interval import TimeRow
 from lwlockstat.capture.samples import (
     Activity,
+    Blocker,
     Catalog,
     RelationName,
     ServerStats,
@@ -52,6 +53,12 @@ def test_ranked_by_time_lost_with_related_locks_together():
         ("XactSLRU", 15, {"shared_buffers": "16384"}, "shared_buffers (now 128MB)"),
         ("XactSLRU", 15, {"shared_buffers": "65536"}, "From PostgreSQL 17"),
         ("WALWrite", 15, {"synchronous_commit": "off"}, "already off"),
+        ("WALWrite", 15, {"fsync": "off", "commit_delay": "0"}, "fsync is off"),
+        ("WALWrite", 15, {"fsync": "on", "commit_delay": "0"}, "A commit_delay"),
+        ("WALInsert", 15, {"wal_compression": "off"}, "wal_compression"),
+        ("MultiXactGen", 16, {}, "From PostgreSQL 17"),
+        ("MultiXactGen", 17, {"multixact_member_buffers": "32"}, "buffers (now 256kB)"),
+        ("pg_stat_statements", 17, {}, "IN list"),
         ("ProcArray", 13, {}, "from PostgreSQL 14"),
     ],
 )
@@ -63,6 +70,8 @@ def test_a_standby_points_to_the_primary():
     stats = ServerStats(START, 10, in_recovery=True)
     assert "on the primary" in top({"SubtransSLRU": 20}, stats)["advice"]
     assert "primary" not in top({"SubtransSLRU": 20})["advice"]
+    primary = capture({"SubtransSLRU": 20}, ServerStats(START, 10, in_recovery=False))
+    assert "standby" not in table_of("findings", primary, capture({}, stats)).rows[0]["advice"]
 
 
 def test_a_long_run_queue_hides_no_cause_and_a_quota_is_named():
@@ -78,6 +87,8 @@ def test_a_long_run_queue_hides_no_cause_and_a_quota_is_named():
     [
         ({"blocked": [("IO", "DataFileRead", 30)]}, "75% in I/O (chiefly DataFileRead)"),
         ({"blocked": [("Client", "ClientRead", 90)]}, "90% waiting for the client"),
+        ({"blocked": [("Timeout", "SpinDelay", 30)]}, "75% backing off from spinlocks"),
+        ({"blocked": [("Buffer", "BufferExclusive", 30)]}, "75% in other waits, 25% on a CPU"),
         ({"runqueue": 40}, "80% waiting for a CPU"),
     ],
 )
@@ -108,3 +119,148 @@ def test_a_relation_never_gets_another_clusters_name():
     assert "block 3 of table a\\x1b[2J" in render_text(table_of("findings", one), width=500)
     for row in table_of("findings", one, other, by=("file",)).rows:
         assert "filenode 16384" in row["evidence"]
+
+
+def sampled(*waits, polls=None, unknown=0):
+    counts = [WaitCount(*wait) for wait in waits]
+    return [header("imported"), Activity(None, None, polls, counts, unknown)]
+
+
+@pytest.mark.parametrize(
+    ("lock", "cause"),
+    [
+        ("WALWriteLock", "wal_flush"),
+        ("WALBufMappingLock", "wal_insert"),
+        ("ProcArrayLock", "procarray"),
+        ("ProcarrayGroupUpdate", "procarray"),
+        ("CLogControlLock", "xact"),
+        ("ClogGroupUpdate", "xact"),
+        ("subtrans", "subtransactions"),
+        ("MultiXactOffsetControlLock", "multixact"),
+        ("MultixactMemberBuffer", "multixact"),
+        ("buffer_content", "hot_page"),
+        ("buffer_mapping", "buffer_mapping"),
+        ("lock_manager", "fast_path"),
+        ("XidGenLock", "other_lock"),
+    ],
+)
+def test_every_versions_name_for_a_lock_finds_its_rule(lock, cause):
+    table = table_of("findings", sampled(("LWLock", lock, 60)))
+    assert cells(table, "lock", "cause") == [(lock, cause)]
+
+
+@pytest.mark.parametrize(
+    ("records", "wanted"),
+    [
+        (sampled((None, None, 10), unknown=900), "900 samples were hidden"),
+        (sampled(unknown=900), "900 samples were hidden"),
+        (sampled(("LWLock", "WALWrite", 4)), "Too little to judge by: 4 samples"),
+    ],
+)
+def test_samples_that_cannot_tell_are_not_health(records, wanted):
+    (row,) = table_of("findings", records).rows
+    assert row["cause"] == "unknown"
+    assert wanted in row["evidence"]
+
+
+def test_no_mean_is_given_when_one_input_does_not_count_its_polls():
+    counted, uncounted = (sampled(("LWLock", "WALWrite", 60), polls=n) for n in (30, None))
+    assert "2.00 processes" in table_of("findings", counted).rows[0]["evidence"]
+    assert "on average" not in table_of("findings", counted, uncounted).rows[0]["evidence"]
+
+
+def test_a_nearly_idle_server_is_not_overloaded():
+    records = capture({"mine": 5}, cpu=0)
+    records[1].time = [TimeRow("cpu", S // 200), TimeRow("runqueue", S // 50)]
+    assert cells(table_of("findings", records), "cause") == [("other_lock",)]
+    records[1].locks = []
+    assert "nearly idle" in table_of("findings", records).rows[0]["advice"]
+
+
+def test_a_quota_alone_is_not_called_overload():
+    records = capture({"ProcArray": 5}, SystemStats(START, 10, throttled_s=4))
+    assert table_of("findings", records).rows[1]["evidence"].startswith("The cgroup's CPU quota")
+
+
+def test_writing_wal_is_not_a_sleep_for_the_lock_of_that_name():
+    blocked = [("LWLock", "WALWrite", 12), ("IO", "WALWrite", 5)]
+    table = table_of("findings", capture({"WALWrite": 20}, runqueue=90, blocked=blocked))
+    assert "took 5.00s" in table.rows[0]["evidence"]
+    assert "on average 9.00 processes" in table.rows[1]["evidence"]
+    assert "About 8.00s of the waiting was for a CPU" in table.rows[1]["evidence"]
+
+
+def test_io_is_named_beside_a_lock_once_it_dominates():
+    table = table_of("findings", capture({"WALWrite": 10}, blocked=[("IO", "DataFileRead", 30)]))
+    assert cells(table, "cause") == [("io",), ("wal_flush",)]
+    assert table.rows[0]["evidence"] == (
+        "30.0s of I/O (60% of active time, 3.00 processes on average). "
+        "The largest part is DataFileRead."
+    )
+    table = table_of("findings", capture({"WALWrite": 10}, blocked=[("IO", "DataFileRead", 5)]))
+    assert cells(table, "cause") == [("wal_flush",)]
+
+
+def blocked_by(blocker):
+    stats = ServerStats(START, 10, blockers=[blocker] if blocker else [])
+    return capture({}, stats, blocked=[("Lock", "transactionid", 50)])
+
+
+@pytest.mark.parametrize(
+    ("blocker", "wanted"),
+    [
+        (None, "pg_blocking_pids"),
+        (Blocker(7, 5, "object", notify=True), "ran NOTIFY"),
+        (Blocker(7, 5, "extend"), "add pages"),
+        (Blocker(7, 5, "tuple", state="idle in transaction"), "idle_in_transaction_session"),
+        (Blocker(7, 5, "relation", state="active"), "lock_timeout"),
+    ],
+)
+def test_heavyweight_advice_fits_the_blocker(blocker, wanted):
+    row = table_of("findings", blocked_by(blocker)).rows[0]
+    assert (row["cause"], row["lock"]) == ("heavyweight", "Lock:transactionid")
+    assert wanted in row["advice"]
+
+
+def test_two_servers_at_the_same_time_keep_their_own_blockers():
+    captures = blocked_by(Blocker(7, 5, "tuple")), blocked_by(Blocker(8, 9, "tuple"))
+    rows = table_of("findings", *captures, by=("file",)).rows
+    first, second = (row["evidence"] for row in rows if row["cause"] == "heavyweight")
+    assert "PID 7 held up 5 sessions" in first
+    assert "PID 8 held up 9 sessions" in second
+
+
+@pytest.mark.parametrize(
+    ("kind", "fork", "evidence", "advice"),
+    [
+        ("index", "main", "block 3 of index t", "keys ascend"),
+        ("sequence", "main", "block 3 of sequence t", "CACHE"),
+        ("TOAST table", "main", "block 3 of TOAST table t", "fewer sessions"),
+        ("table", "vm", "block 3 of the visibility map of table t", "its own map"),
+    ],
+)
+def test_a_hot_page_is_named_with_its_fork(kind, fork, evidence, advice):
+    ref = RelationRef(5, tablespace=1663, filenode=16384)
+    causes = Causes(instances=[InstanceRow("BufferContent", 1, 15 * S, "b", ref, fork, 3)])
+    row = top({"BufferContent": 20}, Catalog([RelationName(ref, "t", kind)]), causes=causes)
+    assert f"At least 75% is on {evidence}." in row["evidence"]
+    assert advice in row["advice"]
+
+
+@pytest.mark.parametrize(
+    ("lock", "cause", "wanted"),
+    [
+        ("LockManager", "lock_manager", "Most is on partition 7"),
+        ("BufferMapping", "buffer_mapping", "partition 7 of 128"),
+    ],
+)
+def test_one_hot_partition_is_told_from_many(lock, cause, wanted):
+    row = top({lock: 20}, causes=Causes(instances=[InstanceRow(lock, 1, 20 * S, "partition 7")]))
+    assert row["cause"] == cause
+    assert wanted in row["evidence"]
+
+
+@pytest.mark.parametrize(("evictions", "wanted"), [(0, "less often"), (3, "statements.max")])
+def test_the_statements_table_is_enlarged_only_if_it_evicts(evictions, wanted):
+    stats = ServerStats(START, 10, statement_deallocs=evictions)
+    assert wanted in top({"pg_stat_statements": 20}, stats)["advice"]

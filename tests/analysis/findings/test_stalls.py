@@ -94,3 +94,23 @@ def test_the_opening_snapshot_is_a_hang_only_if_its_waits_last():
     first = table_of("findings", [*capture(held(0, 60), waiting=[gauge]), snapshot]).rows[0]
     assert first["cause"] == "hang"
     assert "Root holder 77" in first["evidence"]
+
+
+def test_a_deadlock_is_named_by_its_own_lock_and_only_for_its_own_server():
+    locks = [
+        LockState(70, "waiting", "WALWrite"),
+        LockState(77, "holding", "ProcArray"),
+        LockState(77, "waiting", "ProcArray", blocked_by=[77]),
+    ]
+    hung = [*capture([]), Snapshot(START, locks, deadlocks=[[77]])]
+    table = table_of("findings", hung, capture([]), by=("run",))
+    assert cells(table, "run", "cause", "lock") == [(1, "hang", "ProcArray"), (2, "healthy", None)]
+    assert "Self-deadlock: 77 waits for ProcArray" in table.rows[0]["evidence"]
+    assert "-m immediate" in table.rows[0]["advice"]
+
+
+def test_a_wait_that_never_ends_is_a_hang_without_looks_or_a_snapshot():
+    gauge = Waiting("WALWrite", 8, "exclusive", "E", 2, 4 * S)
+    (row,) = table_of("findings", capture([], waiting=[gauge])).rows
+    assert (row["cause"], row["lock"]) == ("hang", "WALWrite")
+    assert "2 processes still waiting, for at least 4.00s" in row["evidence"]

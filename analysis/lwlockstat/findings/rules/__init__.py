@@ -1,6 +1,6 @@
 """One module for each well-known cause.
 
-A rule about particular locks has `LOCKS`, with their older names too, and `explain(case)`, which
+A rule about particular locks has `LOCKS`, by today's names, and `explain(case)`, which
 is called when they cost enough together. `heavyweight` and `preemption` look for themselves.
 """
 
@@ -19,6 +19,7 @@ from lwlockstat.findings.rules import (
     wal_insert,
     xact,
 )
+from lwlockstat.readers.lock_names import current_name, matching_key
 
 _RULES = (
     buffer_mapping,
@@ -32,15 +33,16 @@ _RULES = (
     wal_insert,
     xact,
 )
-_BY_LOCK = {lock: rule for rule in _RULES for lock in rule.LOCKS}
+_BY_LOCK = {matching_key(lock): rule for rule in _RULES for lock in rule.LOCKS}
 
 
 def locks_with(lock: str) -> tuple[str, ...]:
     """The locks that are judged together with this one, itself included."""
-    return tuple(_BY_LOCK[lock].LOCKS) if lock in _BY_LOCK else (lock,)
+    rule = _BY_LOCK.get(matching_key(lock))
+    return tuple(rule.LOCKS) if rule else (current_name(lock),)
 
 
 def explain(case: Case, locks: tuple[str, ...]) -> Finding:
-    rule = _BY_LOCK.get(locks[0])
+    rule = _BY_LOCK.get(matching_key(locks[0]))
     finding: Finding = rule.explain(case) if rule else other_lock.explain(case, locks[0])
     return finding

@@ -7,7 +7,7 @@ from lwlockstat.findings.case import Case
 from lwlockstat.findings.finding import Finding, at_least, counted, sentences
 from lwlockstat.tables.instances import fast_path_limit, relation_name
 
-LOCKS = ("LockManager", "lock_manager")
+LOCKS = ("LockManager",)
 
 
 def explain(case: Case) -> Finding:

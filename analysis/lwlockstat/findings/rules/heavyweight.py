@@ -36,9 +36,8 @@ def find(case: Case) -> Iterator[Finding]:
 
 
 def _worst_blocker(case: Case) -> Blocker | None:
-    spans = [(run.start, run.end) for run in case.group.runs if run.start and run.end]
-    for stats in case.summary.evidence.blocked_stats:
-        if stats.blockers and any(start <= stats.start <= end for start, end in spans):
+    for stats, run in case.summary.evidence.blocked_stats:
+        if stats.blockers and case.has_run(run):
             return max(stats.blockers, key=lambda blocker: blocker.waiters)
     return None
 

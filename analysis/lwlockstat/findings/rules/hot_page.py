@@ -8,15 +8,19 @@ from lwlockstat.findings.finding import Finding, at_least, sentences
 from lwlockstat.findings.rules import caches
 from lwlockstat.tables.instances import relation_name
 
-LOCKS = ("BufferContent", "buffer_content")
+LOCKS = ("BufferContent",)
 
+_FEWER = "Let fewer sessions at that relation at once."
 _ADVICE = {
-    "index": "Ascending keys send every insert to the index's last page. Lead the key with a "
+    "index": "If the keys ascend, every insert goes to the index's last page. Lead the key with a "
     "column that differs between sessions, hash-partition the table, or drop the index if unused.",
     "sequence": "Give the sequence a CACHE, so that each session takes many values at once.",
     "table": "Spread the busy rows over more pages (a lower fillfactor, then a rewrite), split "
     "hot counters into several rows, or let fewer sessions at them at once.",
 }
+# One page of these covers thousands of the relation's own, wherever its rows lie.
+_MAPS = {"fsm": "free space map", "vm": "visibility map"}
+_SHARED_MAP = "Partition the table, which gives each partition its own map, or use fewer writers."
 _UNKNOWN = (
     "Find the page with `--table instances`, from a recording with --dsn. Spread a table's busy "
     "rows over more pages; for an index, avoid keys that only ascend."
@@ -33,17 +37,22 @@ def explain(case: Case) -> Finding:
     if not relations:
         return case.finding("hot_page", LOCKS, "", _UNKNOWN)
     ref, ns = relations.most_common(1)[0]
-    blocks: Counter[int | None] = Counter()
+    pages: Counter[tuple[str | None, int | None]] = Counter()
     for row in rows:
         if row.relation == ref:
-            blocks[row.block] += row.wait_ns
+            pages[row.fork, row.block] += row.wait_ns
     known = names.relations.get(ref)
-    kind = known.kind if known and known.kind else "relation"
-    block, block_ns = blocks.most_common(1)[0]
-    where = f"block {block}" if block_ns > ns / 2 else f"{len(blocks)} pages"
-    share = at_least(block_ns if block_ns > ns / 2 else ns, lost)
-    evidence = f"{share} is on {where} of {kind} {relation_name(ref, names)}."
-    advice = _ADVICE.get(kind, _UNKNOWN)
+    kind = known and known.kind
+    advice = _ADVICE.get(kind, _FEWER) if kind else _UNKNOWN
+    (fork, block), page_ns = pages.most_common(1)[0]
+    if page_ns <= ns / 2:
+        where = f"{len(pages)} pages"
+    elif fork in _MAPS:
+        where, ns, advice = f"block {block} of the {_MAPS[fork]}", page_ns, _SHARED_MAP
+    else:
+        where, ns = f"block {block}", page_ns
+    relation = f"{kind or 'relation'} {relation_name(ref, names)}"
+    evidence = f"{at_least(ns, lost)} is on {where} of {relation}."
     if case.on_standby:
         advice = sentences("Only replay changes pages here.", caches.from_primary(case), advice)
     return case.finding("hot_page", LOCKS, evidence, advice)

@@ -5,15 +5,11 @@ from lwlockstat.findings.finding import Finding, sentences
 from lwlockstat.findings.rules import caches
 
 LOCKS = (
-    *(
-        f"{prefix}{part}{suffix}"
-        for prefix in ("MultiXact", "Multixact")
-        for part in ("Offset", "Member")
-        for suffix in ("SLRU", "Buffer", "Control")
-    ),
+    "MultiXactOffsetSLRU",
+    "MultiXactOffsetBuffer",
+    "MultiXactMemberSLRU",
+    "MultiXactMemberBuffer",
     "MultiXactGen",
-    "multixact_offset",
-    "multixact_member",
 )
 
 

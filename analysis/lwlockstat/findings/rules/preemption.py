@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from lwlockstat.findings.case import Case
+from lwlockstat.findings.case import Case, is_lock
 from lwlockstat.findings.finding import Finding, sentences
 from lwlockstat.render.cells import format_duration, three_digits
 
@@ -10,26 +10,35 @@ _THROTTLED_SHARE = 0.05
 
 
 def find(case: Case) -> Iterator[Finding]:
-    if not case.cpu or not (case.runqueue > case.cpu or throttling(case)):
+    # A nearly idle server also waits for a CPU longer than it runs, at each wake-up.
+    overloaded = case.runqueue > case.cpu and case.matters(case.runqueue)
+    if not case.cpu or not (overloaded or throttling(case)):
         return
     totals = case.totals
     held = sum(t.sampled_hold.runqueue_ns for t in totals.locks.values() if t.sampled_hold)
-    asleep = sum(ns for (_, _, event), ns in totals.time.items() if event in case.waits)
+    asleep = sum(ns for (_, kind, event), ns in totals.time.items() if is_lock(kind, event))
     # A wait ends only when the woken process runs, and the next in line may depend on that.
     woken = max(case.waits.total() - asleep, 0) if case.knows_active else 0
-    cpus = case.agreed(lambda run: run.header.host and run.header.host.cpus)
-    ready = three_digits(case.processes(case.runqueue) or 0)
     evidence = sentences(
-        f"The CPUs are overloaded: on average {ready} processes were waiting for",
-        f"one of {cpus}." if isinstance(cpus, int) and cpus > 1 else "one.",
+        overloaded and _overload(case),
+        throttling(case),
         held and f"Preempted holders kept LWLocks for {format_duration(held)} in all.",
         woken and f"About {format_duration(woken)} of the waiting was for a CPU after the wake-up.",
-        throttling(case),
     )
     # This is a part of the waiting that other findings tell of, so it ranks below the largest.
     yield Finding(
         "preemption", None, min(held + woken, max(case.waits.values()) / 2), evidence, advice(case)
     )
+
+
+def _overload(case: Case) -> str:
+    ready = case.processes(case.runqueue)
+    if ready is None or not case.knows_active:
+        return "The CPUs are overloaded: processes waited for one longer than they ran."
+    cpus = case.agreed(lambda run: run.header.host and run.header.host.cpus)
+    one = f"one of {cpus}" if isinstance(cpus, int) and cpus > 1 else "one"
+    mean = three_digits(ready)
+    return f"The CPUs are overloaded: on average {mean} processes were waiting for {one}."
 
 
 def throttling(case: Case) -> str | None:

@@ -3,7 +3,7 @@
 from lwlockstat.findings.case import Case
 from lwlockstat.findings.finding import Finding, counted, sentences
 
-LOCKS = ("ProcArray", "ProcArrayGroupUpdate", "ProcarrayGroupUpdate")
+LOCKS = ("ProcArray", "ProcArrayGroupUpdate")
 
 
 def explain(case: Case) -> Finding:

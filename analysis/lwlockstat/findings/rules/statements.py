@@ -10,7 +10,10 @@ def explain(case: Case) -> Finding:
     sums = case.samples.sums
     evictions = sums["statement_deallocs"]
     if "statement_deallocs" in sums and not evictions:
-        evidence = "No entries were evicted, so its table is large enough."
+        evidence = (
+            "No entries were evicted, so its table is large enough. A new statement or a reset "
+            "takes this lock exclusively, and waits for whoever is reading the view."
+        )
         advice = "Read and reset the view less often; pg_stat_statements(false) skips the texts."
         return case.finding("statements", LOCKS, evidence, advice)
     evidence = sentences(

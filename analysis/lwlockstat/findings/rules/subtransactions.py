@@ -4,7 +4,7 @@ from lwlockstat.findings.case import Case
 from lwlockstat.findings.finding import Finding, counted, sentences
 from lwlockstat.findings.rules import caches
 
-LOCKS = ("SubtransSLRU", "SubtransBuffer", "SubtransControl", "subtrans")
+LOCKS = ("SubtransSLRU", "SubtransBuffer")
 
 
 def explain(case: Case) -> Finding:

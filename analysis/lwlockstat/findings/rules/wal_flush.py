@@ -10,21 +10,28 @@ _WAL_IO = ("walsync", "walwrite", "walinitsync", "walinitwrite")
 
 def explain(case: Case) -> Finding:
     io = sum(amount for event, amount in case.blocked("IO").items() if event.lower() in _WAL_IO)
+    flushes = case.setting("fsync") != "off"
+    delay = case.setting("commit_delay")
     evidence = sentences(
         "Processes queue here while one of them writes and flushes WAL.",
         io and f"Sleeping in those writes and flushes took {case.amount(io)}.",
+        flushes
+        and delay not in (None, "0")
+        and f"The holder also sleeps on purpose, for commit_delay (now {delay}µs).",
     )
-    if case.setting("synchronous_commit") == "off":
+    volume = f"Write less, put pg_wal on faster storage, or raise {case.now('wal_buffers')}"
+    volume += ", which needs a restart."
+    if not flushes:
+        advice = f"fsync is off, so this is the writing of WAL. {volume}"
+    elif case.setting("synchronous_commit") == "off":
         advice = (
             "synchronous_commit is already off, so unless sessions turn it on, this is the volume "
-            f"of WAL. Raise {case.now('wal_buffers')}, write less, or put pg_wal on faster storage."
+            f"of WAL. {volume}"
         )
     else:
         advice = sentences(
             "Commit less often, or put pg_wal on storage that flushes faster. Where a crash may "
             "lose the last moments' commits, set synchronous_commit = off.",
-            case.setting("commit_delay") == "0"
-            and case.setting("fsync") != "off"
-            and "A commit_delay of half a flush's time lets more commits share one.",
+            delay == "0" and "A commit_delay of half a flush's time lets more commits share one.",
         )
     return case.finding("wal_flush", LOCKS, evidence, advice)

@@ -3,15 +3,15 @@
 from lwlockstat.findings.case import Case
 from lwlockstat.findings.finding import Finding, sentences
 
-LOCKS = ("WALInsert", "WALBufMapping", "wal_insert")
+LOCKS = ("WALInsert", "WALBufMapping")
 
 
 def explain(case: Case) -> Finding:
-    full = case.waits["WALBufMapping"] + case.waits["WALWrite"] >= case.waited(LOCKS) / 4
+    full = case.waited(["WALBufMapping", "WALWrite"]) >= case.waited(LOCKS) / 4
     advice = sentences(
         "Write fewer WAL records: use COPY or multi-row statements, drop unused indexes, keep "
         "scratch data in unlogged tables, or run fewer writers at once.",
-        full and f"The WAL buffers may be filling: raise {case.now('wal_buffers')}.",
+        full and f"The WAL buffers may be filling: raise {case.now('wal_buffers')} and restart.",
         case.setting("wal_compression") == "off"
         and case.setting("full_page_writes") != "off"
         and "wal_compression and rarer checkpoints cut the volume of full-page images.",

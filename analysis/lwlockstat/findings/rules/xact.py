@@ -4,7 +4,7 @@ from lwlockstat.findings.case import Case
 from lwlockstat.findings.finding import Finding, sentences
 from lwlockstat.findings.rules import caches
 
-LOCKS = ("XactSLRU", "XactBuffer", "XactGroupUpdate", "CLogControl", "clog")
+LOCKS = ("XactSLRU", "XactBuffer", "XactGroupUpdate")
 
 # Before 17 the cache has shared_buffers / 512 pages, and 128 at most.
 _BUFFERS_FOR_LARGEST_CACHE = 512 * 128
@@ -19,8 +19,9 @@ def explain(case: Case) -> Finding:
     older = "From PostgreSQL 17, transaction_buffers enlarges the cache."
     if buffers.isdecimal() and int(buffers) < _BUFFERS_FOR_LARGEST_CACHE:
         older = f"The cache grows with {case.now('shared_buffers')}, until that is 512MB."
+    newer = f"If it misses, raise {case.now('transaction_buffers')}, which needs a restart."
     advice = sentences(
         "Batch tiny write transactions, and vacuum sooner, so that rows carry their own status.",
-        case.by_version(17, f"If it misses, raise {case.now('transaction_buffers')}.", older),
+        case.by_version(17, newer, older),
     )
     return case.finding("xact", LOCKS, evidence, advice)
