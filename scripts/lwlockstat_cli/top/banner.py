@@ -3,13 +3,17 @@
 from rich.text import Text
 
 from lwlockstat.render.cells import format_instant, legend, printable
+from lwlockstat.summary.totals import Totals
 from lwlockstat.summary.warnings import plural
-from lwlockstat.tables.lock_notes import overhead_percent
+from lwlockstat.tables.lock_notes import overhead_ns, overhead_percent
 from lwlockstat.tables.model import NS_PER_S, Table
 from lwlockstat_cli.quantities import format_duration
 from lwlockstat_cli.top.detail import bar_rows
 from lwlockstat_cli.top.player import Player
 from lwlockstat_cli.top.views import DRILL_DOWNS, MAX_ROWS, VIEWS, Choice
+
+_STUCK_NS = NS_PER_S
+_IDLE_CPUS = 0.25
 
 
 def _spread(left: Text, right: Text, width: int) -> Text:
@@ -71,11 +75,16 @@ def load_line(player: Player, width: int) -> Text:
 
     if whole_ns := totals.seconds * NS_PER_S:
         add("waiters", f"{totals.wait_ns / whole_ns:.2f}")
+        # The mean counts only waits that have ended, so a hang would read as no waiters.
+        if stuck := [each for each in totals.waiting if each.oldest_ns >= _STUCK_NS]:
+            bound = ">" * any(each.lower_bound for each in stuck)
+            oldest_s = max(each.oldest_ns for each in stuck) // NS_PER_S
+            add("stuck for", f"{bound}{format_duration(oldest_s)}", "bold red")
         if totals.seen["time"] == totals.intervals:
             add("CPU", f"{totals.time['cpu', None, None] / whole_ns:.2f}")
             add("run queue", f"{totals.time['runqueue', None, None] / whole_ns:.2f}")
-    if (cost := overhead_percent(totals)) is not None:
-        add("cost", f"~{cost:.1f}%")
+    if cost := _cost(totals):
+        add("cost", cost)
     if totals.lost_events:
         add("lost", f"{totals.lost_events:,}", "bold red")
     tape = player.tape
@@ -84,6 +93,15 @@ def load_line(player: Player, width: int) -> Text:
     )
     [history] = bar_rows([tape[number].waiters for number in shown], 1)
     return _spread(line, Text(history, "cyan"), width)
+
+
+def _cost(totals: Totals) -> str | None:
+    """A share of the server's CPU time, unless that is so little that the share would alarm."""
+    percent, whole_ns = overhead_percent(totals), totals.seconds * NS_PER_S
+    server_ns, cost_ns = totals.whole("overhead.server_cpu_ns"), overhead_ns(totals)
+    if server_ns is not None and cost_ns is not None and server_ns < _IDLE_CPUS * whole_ns:
+        return f"~{cost_ns / whole_ns:.1%} of a CPU"
+    return None if percent is None else f"~{percent:.1f}%"
 
 
 def tabs_line(choice: Choice, width: int) -> Text:

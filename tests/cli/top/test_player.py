@@ -1,5 +1,8 @@
 import pytest
+from msgspec.structs import replace
 
+from lwlockstat.capture.interval import Overhead, Waiting
+from lwlockstat_cli.top.banner import load_line
 from lwlockstat_cli.top.detail import bar_rows, histogram
 from lwlockstat_cli.top.player import Player
 from lwlockstat_cli.top.tape import Tape
@@ -39,6 +42,20 @@ def test_paused_live_view_outlasts_the_tape_and_the_total_keeps_everything():
     assert player.position == 7
     player.summed = True
     assert player.summary.overall().totals.intervals == 10
+
+
+def test_a_hung_and_idle_server_shows_the_hang_and_no_alarming_cost():
+    hung = replace(
+        incident.one_interval(0),
+        locks=[],
+        waiting=[Waiting("WALWrite", None, "exclusive", "Q", 3, 4_200_000_000, lower_bound=True)],
+        overhead=Overhead(probe_ns=0, collector_ns=15_000_000, server_cpu_ns=1_000_000),
+    )
+    player = player_of([incident.header(), hung], live=True)
+    player.tick(0)
+    line = load_line(player, 100).plain
+    assert "waiters 0.00  stuck for >4s" in line
+    assert "cost ~1.5% of a CPU" in line
 
 
 def test_live_view_says_when_intervals_stop_coming():
