@@ -51,7 +51,10 @@ _READ_ITEMS = "SELECT sum((SELECT n FROM items WHERE items.id = keys.id)) FROM k
 _COUNTERS = """
     CREATE TABLE counters (id int PRIMARY KEY, n bigint, padding text) WITH (fillfactor = {});
     INSERT INTO counters SELECT generate_series(0, 31), 0, repeat('x', {});"""
-_EVENTS = "CREATE UNLOGGED TABLE events (id bigserial, source int, PRIMARY KEY ({}));"
+# Without a cache, the sequence's own page is the next to be hot.
+_EVENTS = """
+    CREATE UNLOGGED TABLE events (id bigserial, source int, PRIMARY KEY ({}));
+    ALTER SEQUENCE events_id_seq CACHE {};"""
 _LOG = "CREATE TABLE log (client int, at timestamptz DEFAULT now());"
 _APPEND = "INSERT INTO log VALUES (:client_id)"
 _WIDE = """
@@ -64,6 +67,7 @@ _PARENTS = """
     INSERT INTO items SELECT generate_series(1, 65000), 0;
     CREATE TABLE keys AS SELECT id FROM items ORDER BY random() LIMIT 2000;
     ANALYZE;"""
+_UPDATE_PARENTS = _loop(65_000, "UPDATE items SET n = 1 WHERE id = i; COMMIT")
 
 SCENARIOS = {
     "healthy": Scenario(
@@ -93,10 +97,10 @@ SCENARIOS = {
         "every insert goes to the last page of an index on a serial column",
         "hot_page",
         "INSERT INTO events (source) SELECT :client_id FROM generate_series(1, 200)",
-        setup=_EVENTS.format("id"),
+        setup=_EVENTS.format("id", 1),
         tables=_WITH_INSTANCES,
-        remedy="the key starts with a column that differs between clients",
-        changes={"setup": _EVENTS.format("source, id")},
+        remedy="the key starts with a column that differs between clients, and ids are cached",
+        changes={"setup": _EVENTS.format("source, id", 1000)},
     ),
     "wal-flush": Scenario(
         "tiny transactions, each of which waits for its commit to reach the disk",
@@ -131,9 +135,10 @@ SCENARIOS = {
         clients=16,
         setup=_PARENTS,
         open_transaction="SELECT count(*) FROM (SELECT FROM items FOR KEY SHARE) AS locked",
-        then=_loop(65_000, "UPDATE items SET n = 1 WHERE id = i; COMMIT"),
+        then=_UPDATE_PARENTS,
         remedy="no transaction keeps the rows locked",
-        changes={"open_transaction": ""},
+        # Otherwise the readers begin by queueing to prune the old versions.
+        changes={"open_transaction": "", "then": f"{_UPDATE_PARENTS} VACUUM items;"},
     ),
     "xact": Scenario(
         "clients look up the status of more old transactions than the pg_xact cache holds",
