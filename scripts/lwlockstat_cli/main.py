@@ -14,6 +14,7 @@ import typer.main
 from lwlockstat.errors import LwlockstatError, UsageError
 from lwlockstat_cli.messages import show_error
 from lwlockstat_cli.options import Container, DataDirectory, Pids, Port, TargetChoice
+from lwlockstat_cli.usage import explain_parser_error, is_parser_error, refuse_file_as_command
 
 SUBCOMMANDS = (
     "doctor",
@@ -55,6 +56,16 @@ class _LazyGroup(typer.core.TyperGroup):
             return None
         return _load(cmd_name)
 
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if not ctx.resilient_parsing:
+            refuse_file_as_command(args[0])
+            if args[0] == "help":
+                if not args[1:]:
+                    print(ctx.get_help())
+                    raise typer.Exit
+                args = [args[1], "--help"]
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: Any) -> Any:
         # Caught here because Typer would call it a failure: `report | head` is none.
         with contextlib.suppress(BrokenPipeError):
@@ -66,8 +77,14 @@ def _load(name: str) -> Any:
     module = importlib.import_module(f"lwlockstat_cli.commands.{name}")
     single = typer.Typer(add_completion=False, rich_markup_mode=None)
     settings = getattr(module, "CONTEXT_SETTINGS", None)
-    register = single.command(name, epilog=_epilog(module.EXAMPLES), context_settings=settings)
-    register(getattr(module, name))
+    function = getattr(module, name)
+    single.command(
+        name,
+        # Given outright, it is wrapped in the list of commands instead of being cut short.
+        short_help=(function.__doc__ or "").partition("\n")[0],
+        epilog=_epilog(module.EXAMPLES),
+        context_settings=settings,
+    )(function)
     return typer.main.get_command(single)
 
 
@@ -119,6 +136,8 @@ def _without_subcommand(
 def _explain(error: Exception) -> LwlockstatError:
     if isinstance(error, LwlockstatError):
         return error
+    if is_parser_error(error):
+        return explain_parser_error(error)
     if isinstance(error, ModuleNotFoundError) and sys.platform != "linux":
         return LwlockstatError(
             f"this command needs the module {error.name}, which this system lacks",
@@ -144,11 +163,12 @@ def _drop_unwritable_output() -> None:
 
 def main() -> None:
     try:
-        app(prog_name="lwlockstat")
+        sys.exit(app(prog_name="lwlockstat", standalone_mode=False))
     except Exception as error:
         if os.environ.get("LWLOCKSTAT_TRACEBACK"):
             raise
-        show_error(_explain(error))
-        sys.exit(2 if isinstance(error, UsageError) else 1)
+        explained = _explain(error)
+        show_error(explained)
+        sys.exit(2 if isinstance(explained, UsageError) else 1)
     finally:
         _drop_unwritable_output()

@@ -6,8 +6,9 @@ def doctor(data_directory: DataDirectory = None, port: Port = None,
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -26,11 +27,17 @@ __all__ = [
     "Pids",
     "Port",
     "TargetChoice",
+    "choose_format",
     "create_output",
     "parse_duration",
     "parse_labels",
     "warn",
 ]
+
+_NEVER_TEXT = (
+    *(".pdf", ".docx", ".xls", ".xlsx", ".ods", ".tsv", ".xml", ".yaml", ".jsonl", ".parquet"),
+    *(".svg", ".png", ".jpg", ".jpeg", ".gif", ".gz", ".zst", ".zip"),
+)
 
 DataDirectory = Annotated[
     str | None,
@@ -81,12 +88,43 @@ class TargetChoice:
             )
         from lwlockstat_probes.server.discover import find_target
 
-        return find_target(
-            data_directory=self.data_directory,
-            port=self.port,
-            container=self.container,
-            pids=list(self.pids or ()),
+        try:
+            return find_target(
+                data_directory=self.data_directory,
+                port=self.port,
+                container=self.container,
+                pids=list(self.pids or ()),
+            )
+        except LwlockstatError as error:
+            # To psql and pgbench, -p is the port.
+            for number in self.pids or ():
+                if self.port is None and _is_a_servers_port(number):
+                    hint = f"-p takes a PID. For the server on that port, write --port {number}."
+                    raise LwlockstatError(error.message, hint) from error
+            raise
+
+
+def _is_a_servers_port(number: int) -> bool:
+    from lwlockstat_probes.server.discover import find_target
+
+    try:
+        find_target(port=number)
+    except LwlockstatError:
+        return False
+    return True
+
+
+def choose_format(given: str | None, output: str, by_suffix: Mapping[str, str]) -> str:
+    """`--format`, or else what the name after `-o` promises."""
+    if given:
+        return given.lower()
+    suffix = Path(output).suffix.lower()
+    if suffix in _NEVER_TEXT and suffix not in by_suffix:
+        raise UsageError(
+            f"this command writes no {suffix} files",
+            f"End the name with one of {', '.join(by_suffix)} or .txt, or give --format.",
         )
+    return by_suffix.get(suffix, "text")
 
 
 def parse_labels(pairs: Sequence[str] | None) -> dict[str, str]:

@@ -122,3 +122,10 @@ def test_a_program_is_killed_at_its_time_limit():
     with pytest.raises(LwlockstatError, match=r"sleep did not finish within 0\.05 s"):
         program.wait(check=False)
     assert program.status == -signal.SIGKILL
+
+
+def test_a_build_can_be_named_by_its_prefix_and_from_home(monkeypatch):
+    installed = find_installation()
+    monkeypatch.delenv("SUDO_USER", raising=False)
+    monkeypatch.setenv("HOME", str(installed.bindir.parent))
+    assert find_installation("~") == find_installation("~/bin") == installed

@@ -6,6 +6,7 @@ from importlib.metadata import version
 import pytest
 from typer.testing import CliRunner
 
+from lwlockstat.errors import LwlockstatError
 from lwlockstat_cli import main, messages
 from tests.support.command import LWLOCKSTAT, run_lwlockstat
 
@@ -45,6 +46,60 @@ def test_statuses(arguments, status, words):
     done = run_lwlockstat(*arguments.split(), status=status)
     assert words in done.stderr
     assert done.stdout == ""
+
+
+@pytest.fixture
+def run_main(monkeypatch, capsys):
+    def run_main(arguments):
+        monkeypatch.setattr(sys, "argv", ["lwlockstat", *arguments.split()])
+        monkeypatch.delenv("LWLOCKSTAT_TRACEBACK", raising=False)
+        with pytest.raises(SystemExit) as ending:
+            main.main()
+        return ending.value.code or 0, capsys.readouterr()
+
+    return run_main
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("--duration 3s", "hint: `lwlockstat record` has --duration."),
+        ("snapshot -U postgres", "needs no login"),
+        ("record --durration 1s", "Did you mean --duration?"),
+        ("record --level heavy", "'heavy' is not one of"),
+        ("record --duration", "requires an argument"),
+        ("compare study", "hint: See `lwlockstat compare --help`."),
+        ("run.jsonl", "`lwlockstat report run.jsonl`"),
+        ("sweep --clients 1 -S", "after `--`"),
+        ("sweep --clients 1 8", "like --clients 1,8,64"),
+        ("sweep --clients 1 --variant old=/opt/pg/bin", "--variant old:bindir=/opt/pg/bin"),
+        ("sweep --clients 1 --variant old:~/pg", "--variant old:bindir=~/pg"),
+        ("report run.jsonl -o run.pdf", "writes no .pdf files"),
+        ("compare a b -o change.png", "writes no .png files"),
+    ],
+)
+def test_a_slip_gets_a_cause_and_a_hint(run_main, arguments, words):
+    status, printed = run_main(arguments)
+    assert (status, printed.out) == (2, "")
+    assert [line.partition(":")[0] for line in printed.err.splitlines()] == ["error", "hint"]
+    assert words in printed.err
+
+
+@pytest.mark.parametrize(("arguments", "words"), [("help", "hung server."), ("help top", "replay")])
+def test_help_is_a_command_too(run_main, arguments, words):
+    status, printed = run_main(arguments)
+    assert status == 0
+    assert words in " ".join(printed.out.split())
+
+
+def test_a_port_after_p_is_pointed_out(run_main, monkeypatch):
+    def find_target(port=None, **_):
+        if port != 5432:
+            raise LwlockstatError("there is no such process", "Give a PID.")
+
+    monkeypatch.setattr("lwlockstat_probes.server.discover.find_target", find_target)
+    assert "write --port 5432" in run_main("snapshot -p 5432")[1].err
+    assert "Give a PID" in run_main("snapshot -p 5433")[1].err
 
 
 def test_a_bug_is_a_message_too(monkeypatch, capsys):

@@ -33,14 +33,15 @@ class Installation:
 
 
 def find_installation(bindir: Path | str | None = None) -> Installation:
-    """The server in `bindir`; without one, the newest packaged server, or the one on the PATH."""
+    """The server in `bindir` or its `bin`; or the newest packaged one, or the one on the PATH."""
     if bindir is not None:
-        if not _has_server(Path(bindir)):
-            raise LwlockstatError(
-                f"{bindir} does not hold the programs postgres and initdb",
-                "Name the directory that `pg_config --bindir` prints.",
-            )
-        return _describe(Path(bindir))
+        for candidate in (given := _expand_home(bindir)), given / "bin":
+            if _has_server(candidate):
+                return _describe(candidate)
+        raise LwlockstatError(
+            f"{given} does not hold the programs postgres and initdb",
+            "Name the directory that `pg_config --bindir` prints, after `make install`.",
+        )
     for candidate in _candidates():
         if _has_server(candidate):
             return _describe(candidate)
@@ -48,6 +49,12 @@ def find_installation(bindir: Path | str | None = None) -> Installation:
         "no PostgreSQL server is installed",
         "Install one (on Debian: apt install postgresql), or put its pg_config on the PATH.",
     )
+
+
+def _expand_home(path: Path | str) -> Path:
+    """A shell leaves the `~` in `NAME:bindir=~/pg` alone. Under sudo it means the caller's home."""
+    text = re.sub(r"^~(?=/|$)", lambda _: f"~{os.environ.get('SUDO_USER', '')}", str(path))
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path's raises for an unknown user)
 
 
 def _candidates() -> Iterator[Path]:

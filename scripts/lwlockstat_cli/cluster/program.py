@@ -59,10 +59,14 @@ class Program:
                 )
             except OSError as error:
                 self._close_files()
-                raise LwlockstatError(
-                    f"could not run {command[0]}: {error.strerror}",
-                    "Check that it is installed, and that every user may read and run it.",
-                ) from error
+                hint = "Check that it is installed, and that every user may read and run it."
+                if user and as_user(user) and isinstance(error, PermissionError):
+                    hint = (
+                        f"It runs as {user.pw_name}, who must be able to enter every directory "
+                        "above it. Install the build outside a private home, such as under /opt."
+                    )
+                message = f"could not run {command[0]}: {error.strerror}"
+                raise LwlockstatError(message, hint) from error
         self._timer = threading.Timer(timeout, self._expire)
         self._timer.daemon = True
         self._timer.start()

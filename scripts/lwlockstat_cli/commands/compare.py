@@ -1,6 +1,5 @@
 """`lwlockstat compare`: what changed between two sets of runs."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,7 +11,7 @@ from lwlockstat.render.formats import render_table
 from lwlockstat.report import Report
 from lwlockstat.summary import summarize
 from lwlockstat.tables.model import Table
-from lwlockstat_cli.options import Force, create_output, warn
+from lwlockstat_cli.options import Force, choose_format, create_output, warn
 from lwlockstat_cli.printing import print_report
 
 EXAMPLES = """
@@ -26,8 +25,10 @@ _FORMATS = ("text", *dict.fromkeys(_BY_SUFFIX.values()))
 
 
 def compare(
-    before: Annotated[str, typer.Argument(help="A file, a folder, or - for stdin.")],
-    after: Annotated[str, typer.Argument(help="The same for the other side.")],
+    before: Annotated[
+        str, typer.Argument(metavar="BEFORE", help="A file, a folder, or - for stdin.")
+    ],
+    after: Annotated[str, typer.Argument(metavar="AFTER", help="The same for the other side.")],
     table: Annotated[
         str, typer.Option("--table", metavar="NAME", help=f"One of: {', '.join(TABLES)}.")
     ] = "summary",
@@ -45,7 +46,7 @@ def compare(
     force: Force = False,
 ) -> None:
     """Show what changed between two sets of runs, and whether it is more than noise."""
-    format = format.lower() if format else _BY_SUFFIX.get(Path(output).suffix.lower(), "text")
+    format = choose_format(format, output, _BY_SUFFIX)
     check_table_name(table)
     if format not in _FORMATS:
         raise UsageError(

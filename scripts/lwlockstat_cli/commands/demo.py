@@ -32,7 +32,7 @@ _OTHER_ROWS = 6
 
 def demo(
     scenario: Annotated[
-        str | None, typer.Argument(metavar="[SCENARIO]", help="Default: TPC-B at the full level.")
+        str | None, typer.Argument(metavar="SCENARIO", help="Default: TPC-B at the full level.")
     ] = None,
     list_scenarios: Annotated[bool, typer.Option("--list", help="List the scenarios.")] = False,
     fixed: Annotated[bool, typer.Option("--fixed", help="Apply the scenario's remedy.")] = False,

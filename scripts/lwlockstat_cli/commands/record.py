@@ -132,7 +132,8 @@ def record(
         )
     schedule = flags.schedule_from(duration, interval, cycles, pause)
     rotation = flags.rotation_from(rotate, rotate_size, keep, keep_size)
-    if flags.is_series(output, rotation) and schedule.endless and not (keep or keep_size):
+    series = flags.is_series(output, rotation)
+    if series and schedule.endless and not (keep or keep_size):
         rotation = replace(rotation or Rotation(), keep_size=flags.DEFAULT_KEEP_SIZE)
 
     sql = None
@@ -170,7 +171,7 @@ def record(
         capture = flags.output_from(output, compress, rotation, force=force)
         if listen is not None:
             say(f"Serving metrics at {metrics.url}")
-        if output is None or flags.is_series(output, rotation):
+        if output is None or series:
             say(f"Saving to {capture.name}")
         recording = Recording(target, plan, sinks, output=capture)
         with stopped_by_signals(recording.stop):
@@ -184,8 +185,13 @@ def record(
 
         print_report(lwlockstat.load(capture.name))
         say(f"Saved the capture as {capture.name}")
-    elif not isinstance(capture, StreamOutput) and not flags.is_series(output, rotation):
-        say(f"Saved. Read it with: lwlockstat report {shlex.quote(capture.name)}")
+    elif not isinstance(capture, StreamOutput):
+        say(f"Saved. Read it with: lwlockstat report {_for_shell(capture.name, series=series)}")
+
+
+def _for_shell(name: str, *, series: bool) -> str:
+    """The name of a series has a `*` for the time, which the shell must expand."""
+    return "*".join(map(shlex.quote, name.rsplit("*", 1) if series else [name]))
 
 
 def _choose(choice: TargetChoice, plan: "Plan", *, insist: bool) -> tuple[Target | None, "Plan"]:

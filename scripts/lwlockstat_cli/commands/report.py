@@ -2,7 +2,6 @@
 
 import gc
 import sys
-from pathlib import Path
 from typing import Annotated, BinaryIO
 
 import typer
@@ -12,7 +11,7 @@ from lwlockstat.render.formats import RENDERERS, render_table
 from lwlockstat.report import build_report, default_table
 from lwlockstat.summary import ReportOptions, Summary, summarize
 from lwlockstat.tables.registry import TABLES, build_table, check_table_name
-from lwlockstat_cli.options import Force, create_output, warn
+from lwlockstat_cli.options import Force, choose_format, create_output, warn
 from lwlockstat_cli.printing import print_report
 
 EXAMPLES = """
@@ -37,7 +36,7 @@ def _option(name: str, metavar: str, text: str) -> typer.models.OptionInfo:
 
 def report(
     files: Annotated[
-        list[str], typer.Argument(metavar="FILE...", help="Files, folders, or - for stdin.")
+        list[str], typer.Argument(metavar="FILE", help="Files, folders, or - for stdin.")
     ],
     table: Annotated[
         list[str] | None, _option("--table", "NAME,...", f"Any of: {', '.join(TABLES)}.")
@@ -85,7 +84,7 @@ def report(
     from lwlockstat.readers import read_sources
 
     names = _split(table, "--table")
-    format = format.lower() if format else _BY_SUFFIX.get(Path(output).suffix.lower(), "text")
+    format = choose_format(format, output, _BY_SUFFIX)
     _check(names, format, output, chart)
     options = ReportOptions(
         _split(by, "--by"), sort, since, until, min_count, raw, fold_dynamic, study, limit

@@ -39,7 +39,7 @@ def _option(flag: str, metavar: str | None, help: str, **more: Any) -> Any:
 def sweep(
     clients: Annotated[str, _option("--clients", "1,8,64", "The client counts to try.")],
     pgbench: Annotated[
-        list[str] | None, typer.Argument(metavar="[-- PGBENCH ARGS]", show_default=False)
+        list[str] | None, typer.Argument(metavar="-- PGBENCH ARGS", show_default=False)
     ] = None,
     data_directory: DataDirectory = None,
     port: Port = None,
@@ -171,7 +171,8 @@ def sweep(
         except KeyboardInterrupt:
             raise LwlockstatError(f"interrupted with {runner.progress} saved", resume) from None
         except LwlockstatError:
-            say(f"Stopped with {runner.progress} saved. {resume}")
+            if runner.saved:
+                say(f"Stopped with {runner.progress} saved. {resume}")
             raise
     _conclude(study, path)
 

@@ -20,7 +20,7 @@ lwlockstat top run.jsonl                     # replay; m jumps to the worst inte
 
 def top(
     files: Annotated[
-        list[str] | None, typer.Argument(metavar="[FILE]...", help="Captures to replay.")
+        list[str] | None, typer.Argument(metavar="FILE", help="Captures to replay.")
     ] = None,
     data_directory: DataDirectory = None,
     port: Port = None,

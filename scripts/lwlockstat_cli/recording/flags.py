@@ -60,6 +60,15 @@ def rotation_from(
 ) -> Rotation | None:
     if (rotate, rotate_size, keep, keep_size) == (None,) * 4:
         return None
+    # Taken as seconds or bytes, a bare number would delete nearly everything.
+    for flag, text, example in (
+        ("--rotate", rotate, "h"),
+        ("--rotate-size", rotate_size, "MB"),
+        ("--keep", keep, "d"),
+        ("--keep-size", keep_size, "MB"),
+    ):
+        if text is not None and re.fullmatch(r"[0-9.]+", number := text.strip()):
+            raise UsageError(f"{flag} {number} has no unit", f"Write it like {number}{example}.")
     total = None if keep_size is None else parse_size(keep_size, "--keep-size")
     # Retention never deletes the file in use, so that one must stay well inside the limit.
     size = min(Rotation.size, total // 4) if total else Rotation.size

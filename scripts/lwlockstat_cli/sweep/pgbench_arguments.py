@@ -82,6 +82,12 @@ def parse_pgbench_arguments(words: Sequence[str]) -> PgbenchArguments:
         options, databases = getopt.gnu_getopt(list(words), letters, list(_OPTIONS))
     except getopt.GetoptError as error:
         raise UsageError(f"pgbench's arguments: {error.msg}", "See `pgbench --help`.") from None
+    if stray := next((each for each in databases if re.fullmatch("[0-9,]+", each)), None):
+        raise UsageError(
+            f"{stray} belongs to no option",
+            "Write client counts without spaces, like --clients 1,8,64. "
+            "Name a database that is a number with pgbench's -d.",
+        )
     if len(databases) > 1:
         raise UsageError(
             "pgbench's arguments name more than one database",

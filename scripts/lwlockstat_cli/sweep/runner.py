@@ -73,8 +73,12 @@ class Runner:
         self._warned: set[str] = set()
 
     @property
+    def saved(self) -> int:
+        return sum(map(self._folder.has, self._runs))
+
+    @property
     def progress(self) -> str:
-        return f"{sum(map(self._folder.has, self._runs))} of {len(self._runs)} runs"
+        return f"{self.saved} of {len(self._runs)} runs"
 
     def run(self) -> None:
         study = self._study

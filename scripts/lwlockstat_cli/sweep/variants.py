@@ -54,6 +54,11 @@ def parse_variants(texts: Sequence[str], shared: Sequence[str] = ()) -> list[Var
 
 
 def _parse_variant(text: str, common: dict[str, str]) -> Variant:
+    if build := re.fullmatch(r"([\w-]+)[:=]((?:~|\.\.?)?/.*)", text):
+        raise UsageError(
+            f"--variant: {text!r} is not NAME:KEY=VALUE",
+            f"For a build, write --variant {build[1].replace('bindir', 'NAME')}:bindir={build[2]}",
+        )
     # `synchronous_commit=off` alone is its own name.
     unnamed = re.match(rf"{_KEY}=", text)
     name, _, pairs = (text, "", text) if unnamed else text.partition(":")
