@@ -4,8 +4,9 @@ Only copies between registers are followed. That finds a lock's address at a sle
 stack layout or jump tables, so whatever needs those is reported as missing.
 """
 
+import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from functools import cached_property
 
 import capstone
 
@@ -35,21 +36,21 @@ _FLOWS = {
     "udf": Flow.TRAP,
 }
 _CALLER_SAVED = frozenset(f"x{n}" for n in (*range(19), 30))
-_BRANCH_AND_LINK = 0b100101
+# The top byte of `bl`, whose opcode is its upper six bits.
+_BRANCH_AND_LINK = re.compile(rb"[\x94-\x97]")
 
 
-def _condition(raw: Any) -> Condition | None:
-    word = int.from_bytes(raw.bytes, "little")
-    if raw.mnemonic.startswith("b."):
+def _condition(name: str, word: int) -> Condition | None:
+    if name.startswith("b."):
         test, negated = _TESTS[word >> 1 & 7], bool(word & 1)
         return Condition(sum(1 << flags for flags in range(16) if bool(test(flags)) != negated))
-    if raw.mnemonic in ("cbz", "cbnz"):
+    if name in ("cbz", "cbnz"):
         mask = (1 << (64 if word >> 31 else 32)) - 1
-    elif raw.mnemonic in ("tbz", "tbnz"):
+    elif name in ("tbz", "tbnz"):
         mask = 1 << (word >> 31 << 5 | word >> 19 & 31)
     else:
         return None
-    return Condition(0b10 if raw.mnemonic.endswith("nz") else 0b01, f"x{word & 31}", mask)
+    return Condition(0b10 if name.endswith("nz") else 0b01, f"x{word & 31}", mask)
 
 
 class Arm64:
@@ -71,22 +72,29 @@ class Arm64:
         return {"fp": "x29", "lr": "x30"}.get(register, register)
 
     def decode(self, extent: range) -> Iterator[Instruction]:
-        for raw in self._capstone.disasm(self._image.read(extent.start, len(extent)), extent.start):
-            condition = _condition(raw)
-            flow = Flow.BRANCH if condition else _FLOWS.get(raw.mnemonic, Flow.NEXT)
-            direct = condition or raw.mnemonic in ("b", "bl")
-            target = raw.operands[-1].imm if direct else None
+        code = self._image.read(extent.start, len(extent))
+        for address, size, name, operands in self._capstone.disasm_lite(code, extent.start):
+            encoding = code[address - extent.start : address - extent.start + size]
+            condition = _condition(name, int.from_bytes(encoding, "little"))
+            flow = Flow.BRANCH if condition else _FLOWS.get(name, Flow.NEXT)
+            direct = condition or name in ("b", "bl")
+            target = int(operands.rpartition("#")[2], 0) if direct else None
             # Follows arm_probe_decode_insn() in the kernel.
-            simulated = flow not in (Flow.NEXT, Flow.TRAP) or raw.mnemonic in ("adr", "adrp")
-            yield Instruction(raw.address, 4, flow, target, condition, simulated, raw)
+            simulated = flow not in (Flow.NEXT, Flow.TRAP) or name in ("adr", "adrp")
+            yield Instruction(address, encoding, flow, target, condition, simulated)
 
     def possible_calls(self, target: int) -> Iterator[int]:
-        text, base = self._image.section_bytes(".text"), self._image.section_range(".text").start
-        words = memoryview(text[: len(text) & ~3]).cast("I")
-        distance = target - base >> 2
-        for index, word in enumerate(words):
-            if word >> 26 == _BRANCH_AND_LINK and (word + index - distance) & 0x3FFFFFF == 0:
-                yield base + index * 4
+        base = self._image.section_range(".text").start
+        distance = target - base >> 2 & 0x3FFFFFF
+        return (base + index * 4 for index, callee in self._calls if callee == distance)
+
+    @cached_property
+    def _calls(self) -> list[tuple[int, int]]:
+        """Every `bl` and its target, in instructions from the start of the code."""
+        text = self._image.section_bytes(".text")
+        words = memoryview(text)[: len(text) & ~3].cast("I")
+        indexes = (match.start() for match in _BRANCH_AND_LINK.finditer(text[3::4]))
+        return [(index, words[index] + index & 0x3FFFFFF) for index in indexes]
 
     def stores_to(self, instruction: Instruction, address: int) -> bool:
         # `ret` itself is simulated here, so no store ever follows a return probe.
@@ -96,10 +104,12 @@ class Arm64:
         return None
 
     def step(self, instruction: Instruction, before: Values) -> Values:
-        raw = instruction.detail
         if instruction.flow is Flow.CALL:
             return {key: value for key, value in before.items() if key not in _CALLER_SAVED}
-        if instruction.flow is not Flow.NEXT or raw.mnemonic in ("cmp", "cmn", "tst", "ccmp"):
+        if instruction.flow is not Flow.NEXT:
+            return before
+        (raw,) = self._capstone.disasm(instruction.encoding, instruction.address)
+        if raw.mnemonic in ("cmp", "cmn", "tst", "ccmp"):
             return before
         written = {self.full_name(raw.reg_name(register)) for register in raw.regs_access()[1]}
         # Forgetting the stack pointer keeps stack slots out of the analysis.

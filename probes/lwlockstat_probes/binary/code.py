@@ -31,9 +31,10 @@ class Code:
         self._functions: dict[int, list[Instruction]] = {}
         self._instructions: dict[int, Instruction] = {}
         self._call_sites: dict[str, list[Instruction]] = {}
+        self._successors: dict[int, list[int]] = {}
         self._dead_ends: set[int] = set()
+        self._text = image.section_range(".text")
         self._never_return = {image.address_of(name) for name in _NEVER_RETURN} - {None}
-        self._exported = {each.address for each in image.symbols.values() if each.is_global}
 
     def address_of(self, name: str) -> int:
         address = self.image.address_of(name)
@@ -43,7 +44,7 @@ class Code:
 
     def is_static(self, address: int | None) -> bool:
         """Whether this is one of the server's own functions that it does not export."""
-        return address in self.image.section_range(".text") and address not in self._exported
+        return address is not None and address in self._text and address not in self.image.exported
 
     def function(self, address: int) -> list[Instruction]:
         """The instructions of the function around an address, without its cold part."""
@@ -81,13 +82,21 @@ class Code:
 
     def successors(self, instruction: Instruction) -> list[int]:
         """Where control goes next within the function, stepping over calls."""
+        if instruction.address not in self._successors:
+            self._successors[instruction.address] = self._find_successors(instruction)
+        return self._successors[instruction.address]
+
+    def _find_successors(self, instruction: Instruction) -> list[int]:
         if instruction.flow in (Flow.RETURN, Flow.TRAP) or instruction.address in self._dead_ends:
             return []
         following = [] if instruction.flow is Flow.JUMP else [instruction.next]
         if instruction.flow in (Flow.JUMP, Flow.BRANCH) and instruction.target is not None:
             following.append(instruction.target)
-        text = self.image.section_range(".text")
-        return [each for each in following if each in text and self.image.function_at(each)]
+        return [
+            each
+            for each in following
+            if each in self._text and (each in self._instructions or self.image.function_at(each))
+        ]
 
     def reachable(
         self, start: int, stop: Callable[[Instruction], bool] = lambda _: False
@@ -113,7 +122,14 @@ class Code:
         """Every direct call of an exported function, anywhere in the binary."""
         if name not in self._call_sites:
             places = self.machine.possible_calls(self.address_of(name))
-            starts = {extent.start for each in places if (extent := self.image.function_at(each))}
-            bodies = [self.function(start) for start in sorted(starts)]
-            self._call_sites[name] = [call for body in bodies for call in self.calls(body, name)]
+            bodies = {}
+            for place in sorted(places):
+                if extent := self.image.function_at(place):
+                    body = bodies[extent.start] = self.function(place)
+                    # Decoding stops at an instruction that the disassembler does not know.
+                    if not body or body[-1].next <= place:
+                        raise UnexpectedCodeError(f"the call at {place:#x} could not be decoded")
+            self._call_sites[name] = [
+                call for body in bodies.values() for call in self.calls(body, name)
+            ]
         return self._call_sites[name]

@@ -41,10 +41,13 @@ def propagate(
             after[code.machine.result] = results[callee]
         for successor in _feasible_successors(code, instruction, after):
             old = known.get(successor)
-            new = after if old is None else {k: v for k, v in old.items() if after.get(k) == v}
-            if new != old:
-                known[successor] = new
-                pending.add(successor)
+            if old is None:
+                known[successor] = after
+            elif old.items() <= after.items():
+                continue
+            else:
+                known[successor] = {k: v for k, v in old.items() if after.get(k) == v}
+            pending.add(successor)
     return known
 
 

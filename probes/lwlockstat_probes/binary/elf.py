@@ -1,4 +1,8 @@
-"""Symbols, function boundaries and USDT notes of an ELF file."""
+"""Symbols, function boundaries and USDT notes of an ELF file.
+
+pyelftools takes over a second for the server's 20,000 symbols, and importing it costs more than
+all that is done here. The tests compare the two.
+"""
 
 import mmap
 import os
@@ -9,26 +13,27 @@ from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
-
-from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
+from typing import NamedTuple
 
 from lwlockstat.errors import LwlockstatError
 
+# Of Elf64_Ehdr, Elf64_Phdr and Elf64_Shdr, only the fields that are used.
+_HEADER = struct.Struct("<6s12xH4xQQQ8xH2xHH")
+_SEGMENT = struct.Struct("<I4xQQ8xQ16x")
+_SECTION = struct.Struct("<II8xQQQ24x")
+_ELF64_LITTLE_ENDIAN = b"\x7fELF\2\1"
+_PT_LOAD, _SHT_NOBITS = 1, 8
 _SYMBOL = struct.Struct("<IBBHQQ")
 _STT_OBJECT, _STT_FUNC = 1, 2
-_MACHINES = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64"}
+_MACHINES = {62: "x86_64", 183: "aarch64"}
 # Version 1, with a 4-byte count and a table of 4-byte offsets: what every linker writes.
 _EH_FRAME_HDR = bytes([1, 0x1B, 0x03, 0x3B])
 
 
-@dataclass(frozen=True, slots=True)
-class Symbol:
+class Symbol(NamedTuple):
     address: int
     size: int
     is_function: bool
-    is_global: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,12 +45,28 @@ class UsdtProbe:
     arguments: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Segment:
+class Segment(NamedTuple):
     address: int
     offset: int
     size: int
-    executable: bool
+
+
+class _Section(NamedTuple):
+    addresses: range
+    in_file: slice
+
+
+_NO_SECTION = _Section(range(0), slice(0))
+# Elf64_Sym: name, info, other, section, address, size.
+_RawSymbol = tuple[int, ...]
+
+
+def _symbol(entry: _RawSymbol) -> Symbol:
+    return Symbol(entry[4], entry[5], entry[1] & 15 == _STT_FUNC)
+
+
+def _string(table: bytes, at: int) -> str:
+    return table[at : table.find(b"\0", at)].decode(errors="replace")
 
 
 class ElfImage:
@@ -57,23 +78,40 @@ class ElfImage:
             self._handle = os.open(path, os.O_RDONLY)
             weakref.finalize(self, os.close, self._handle)
             self._data = mmap.mmap(self._handle, 0, prot=mmap.PROT_READ)
-            elf: Any = ELFFile(self._data)  # type: ignore[arg-type]
-            machine = elf["e_machine"]
-            self._sections = {section.name: section for section in elf.iter_sections()}
-            self.segments = [
-                Segment(each["p_vaddr"], each["p_offset"], each["p_filesz"], each["p_flags"] & 1)
-                for each in elf.iter_segments("PT_LOAD")
-            ]
-        except (OSError, ValueError, ELFError) as error:
+            self._read_headers()
+        except (OSError, ValueError, IndexError, OverflowError, struct.error) as error:
             raise LwlockstatError(
                 f"cannot read {path} as an ELF binary: {error}",
                 "Run as root, and check that the server is still running.",
             ) from error
-        if machine not in _MACHINES or elf.elfclass != 64 or not elf.little_endian:
+        self._found: dict[str, Symbol | None] = {}
+
+    def _read_headers(self) -> None:
+        data = self._data
+        kind, machine, self.entry, *tables = _HEADER.unpack_from(data)
+        segments_at, sections_at, segment_count, section_count, names_index = tables
+        if kind[:4] != _ELF64_LITTLE_ENDIAN[:4]:
+            raise ValueError("it does not start like one")
+        if kind != _ELF64_LITTLE_ENDIAN or machine not in _MACHINES:
             raise LwlockstatError(
-                f"{path} is built for {machine}", "Only x86-64 and arm64 servers can be traced."
+                f"{self.path} is built for another kind of processor",
+                "Only x86-64 and arm64 servers can be traced.",
             )
         self.machine = _MACHINES[machine]
+        self.segments = [
+            Segment(address, offset, size)
+            for type_, offset, address, size in self._table(_SEGMENT, segments_at, segment_count)
+            if type_ == _PT_LOAD
+        ]
+        sections = [
+            (name, _Section(range(at, at + size), slice(start, start + size * (t != _SHT_NOBITS))))
+            for name, t, at, start, size in self._table(_SECTION, sections_at, section_count)
+        ]
+        names = data[sections[names_index][1].in_file] if sections else b""
+        self._sections = {_string(names, name): section for name, section in sections}
+
+    def _table(self, entry: struct.Struct, offset: int, count: int) -> list[tuple[int, ...]]:
+        return [entry.unpack_from(self._data, offset + n * entry.size) for n in range(count)]
 
     @property
     def pinned_path(self) -> str:
@@ -81,35 +119,54 @@ class ElfImage:
         return f"/proc/self/fd/{self._handle}"
 
     @cached_property
-    def symbols(self) -> dict[str, Symbol]:
-        """Defined functions and variables. A stripped server still exports its global ones."""
-        # pyelftools takes over a second for the server's 20,000 symbols.
-        found = {}
+    def _symbol_tables(self) -> list[tuple[bytes, dict[int, _RawSymbol]]]:
+        """Each table's strings, and its defined functions and variables by their name's offset."""
+        tables = []
         for table, strings in ((".symtab", ".strtab"), (".dynsym", ".dynstr")):
-            names = self.section_bytes(strings)
-            entries = self.section_bytes(table)
-            entries = entries[: len(entries) - len(entries) % _SYMBOL.size]
-            for name_at, info, _, section, address, size in _SYMBOL.iter_unpack(entries):
-                if section and info & 15 in (_STT_OBJECT, _STT_FUNC):
-                    name = names[name_at : names.find(b"\0", name_at)].decode(errors="replace")
-                    found[name] = Symbol(address, size, info & 15 == _STT_FUNC, info >> 4 != 0)
-        return found
+            data = self.section_bytes(table)
+            entries = _SYMBOL.iter_unpack(data[: len(data) - len(data) % _SYMBOL.size])
+            defined = {e[0]: e for e in entries if e[3] and e[1] & 15 in (_STT_OBJECT, _STT_FUNC)}
+            tables.append((self.section_bytes(strings), defined))
+        return tables
+
+    @cached_property
+    def symbols(self) -> dict[str, Symbol]:
+        """All of them, which is slow. A stripped server still exports its global ones."""
+        return {
+            _string(names, at): _symbol(entry)
+            for names, entries in self._symbol_tables
+            for at, entry in entries.items()
+        }
+
+    @cached_property
+    def exported(self) -> set[int]:
+        """The addresses of the global symbols."""
+        return {e[4] for _, entries in self._symbol_tables for e in entries.values() if e[1] >> 4}
+
+    def symbol(self, name: str) -> Symbol | None:
+        if name not in self._found:
+            self._found[name] = self._find_symbol(name.encode() + b"\0")
+        return self._found[name]
+
+    def _find_symbol(self, name: bytes) -> Symbol | None:
+        for names, entries in reversed(self._symbol_tables):
+            # Linkers let a name share the tail of a longer one, so any match may be the one.
+            at = names.find(name)
+            while at >= 0:
+                if at in entries:
+                    return _symbol(entries[at])
+                at = names.find(name, at + 1)
+        return None
 
     def address_of(self, name: str) -> int | None:
-        symbol = self.symbols.get(name)
+        symbol = self.symbol(name)
         return symbol.address if symbol else None
 
     def section_bytes(self, name: str) -> bytes:
-        section = self._sections.get(name)
-        if section is None or section["sh_type"] == "SHT_NOBITS":
-            return b""
-        return self._data[section["sh_offset"] : section["sh_offset"] + section["sh_size"]]
+        return self._data[self._sections.get(name, _NO_SECTION).in_file]
 
     def section_range(self, name: str) -> range:
-        section = self._sections.get(name)
-        if section is None:
-            return range(0)
-        return range(section["sh_addr"], section["sh_addr"] + section["sh_size"])
+        return self._sections.get(name, _NO_SECTION).addresses
 
     def file_offset(self, address: int) -> int | None:
         for segment in self.segments:
@@ -121,15 +178,6 @@ class ElfImage:
         """Bytes as they are in the file, before relocation; empty outside it."""
         offset = self.file_offset(address)
         return b"" if offset is None else self._data[offset : offset + size]
-
-    def find_all(self, pattern: bytes, section: str) -> list[int]:
-        """The addresses in a section at which these bytes occur."""
-        data, base = self.section_bytes(section), self.section_range(section).start
-        found, at = [], data.find(pattern)
-        while at >= 0:
-            found.append(base + at)
-            at = data.find(pattern, at + 1)
-        return found
 
     @cached_property
     def _unwind_table(self) -> tuple[memoryview, memoryview]:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
 
 
 class Flow(Enum):
@@ -26,19 +25,18 @@ class Condition:
     mask: int = 0
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+# Not frozen, which would triple the cost of making the thousands that a plan needs.
+@dataclass(slots=True, eq=False)
 class Instruction:
     address: int
-    size: int
+    encoding: bytes
     flow: Flow
     # Of a direct call, jump or branch.
     target: int | None
     condition: Condition | None
     # Whether the kernel emulates it under a uprobe. If not, it single-steps: ten times the cost.
     emulated: bool
-    # Capstone's own object, for operands.
-    detail: Any
 
     @property
     def next(self) -> int:
-        return self.address + self.size
+        return self.address + len(self.encoding)

@@ -2,15 +2,14 @@
 
 import struct
 from collections.abc import Callable, Iterator
-from functools import cache
-from typing import Any
+from functools import cache, cached_property
 
 import capstone
-from capstone import x86_const
 
 from lwlockstat_probes.binary.elf import ElfImage
 from lwlockstat_probes.binary.instruction import Condition, Flow, Instruction
 from lwlockstat_probes.binary.values import FLAGS, StackAddress, Value, Values
+from lwlockstat_probes.binary.x86_operations import Location, Operation, Operations, full_name
 
 _CARRY, _PARITY, _ZERO, _SIGN, _OVERFLOW = 1, 2, 4, 8, 16
 # By bits 1 to 3 of the opcode; bit 0 negates. bpf/registers.h packs the flags in the same order.
@@ -24,16 +23,16 @@ _TESTS: tuple[Callable[[int], object], ...] = (
     lambda flags: bool(flags & _SIGN) != bool(flags & _OVERFLOW),
     lambda flags: flags & _ZERO or bool(flags & _SIGN) != bool(flags & _OVERFLOW),
 )
-_PREFIXES = bytes([0x2E, 0x3E, 0x67, 0xF2])
+# The kernel refuses to probe an instruction that has a segment prefix, as a branch hint is.
+_HINTS = bytes([0x2E, 0x3E])
+_PREFIXES = _HINTS + bytes([0x67, 0xF2])
+_PUSHES_AND_NOP = frozenset(
+    [b"\x90", *(rex + bytes([0x50 + n]) for rex in (b"", b"\x41") for n in range(8))]
+)
+_FLOWS = {"call": Flow.CALL, "jmp": Flow.JUMP, "ret": Flow.RETURN}
+_FLOWS |= dict.fromkeys(("ud2", "hlt", "int3"), Flow.TRAP)
 _CALLER_SAVED = ("rax", "rcx", "rdx", "rsi", "rdi", "r8", "r9", "r10", "r11", FLAGS)
 _LEAVES_FLAGS = ("mov", "lea", "push", "pop", "nop", "j", "cmov", "set", "endbr", "cdqe")
-
-_FULL_NAMES = {
-    alias: f"r{stem}"
-    for stem in ("ax", "bx", "cx", "dx", "si", "di", "bp", "sp")
-    for alias in (f"r{stem}", f"e{stem}", stem, f"{stem}l", f"{stem[0]}l", f"{stem[0]}h")
-    if alias not in ("sl", "sh") and not (stem in ("di", "bp") and alias[1:] in ("l", "h"))
-} | {f"r{n}{suffix}": f"r{n}" for n in range(8, 16) for suffix in ("", "d", "w", "b")}
 
 
 @cache
@@ -54,6 +53,20 @@ def _compare(left: int, right: int, size: int) -> int:
     )
 
 
+def _classify(address: int, encoding: bytes, name: str, operands: str) -> Instruction:
+    """Follows uprobe_init_insn(), branch_setup_xol_ops() and push_setup_xol_ops() in Linux."""
+    code = encoding.lstrip(_PREFIXES)
+    if code[0] in (0xE8, 0xE9, 0xEB):
+        flow, condition = Flow.CALL if code[0] == 0xE8 else Flow.JUMP, None
+    elif code[0] >> 4 == 7 or (code[0] == 0x0F and code[1] >> 4 == 8):
+        flow, condition = Flow.BRANCH, _condition(code[code[0] == 0x0F] & 15)
+    else:
+        flow = _FLOWS.get(name.rpartition(" ")[2], Flow.NEXT)
+        return Instruction(address, encoding, flow, None, None, encoding in _PUSHES_AND_NOP)
+    hinted = any(prefix in _HINTS for prefix in encoding[: -len(code)])
+    return Instruction(address, encoding, flow, int(operands, 0), condition, not hinted)
+
+
 class X86:
     arguments = ("rdi", "rsi")
     result = "rax"
@@ -67,104 +80,86 @@ class X86:
     def __init__(self, image: ElfImage) -> None:
         self._image = image
         self._capstone = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
-        self._capstone.detail = True
+        self._operations = Operations()
 
-    @staticmethod
-    def full_name(register: str) -> str:
-        return _FULL_NAMES.get(register, register)
+    full_name = staticmethod(full_name)
 
     def decode(self, extent: range) -> Iterator[Instruction]:
-        for raw in self._capstone.disasm(self._image.read(extent.start, len(extent)), extent.start):
-            yield self._classify(raw)
-
-    @staticmethod
-    def _classify(raw: Any) -> Instruction:
-        """Follows branch_setup_xol_ops() and push_setup_xol_ops() in the kernel's uprobes.c."""
-        code = bytes(raw.bytes).lstrip(_PREFIXES)
-        flow, condition, emulated = Flow.NEXT, None, False
-        if code[0] in (0xE8, 0xE9, 0xEB):
-            flow, emulated = Flow.CALL if code[0] == 0xE8 else Flow.JUMP, True
-        elif code[0] >> 4 == 7 or (code[0] == 0x0F and code[1] >> 4 == 8):
-            flow, emulated = Flow.BRANCH, True
-            condition = _condition(code[code[0] == 0x0F] & 15)
-        elif raw.id == x86_const.X86_INS_CALL:
-            flow = Flow.CALL
-        elif raw.id == x86_const.X86_INS_JMP:
-            flow = Flow.JUMP
-        elif raw.id == x86_const.X86_INS_RET:
-            flow = Flow.RETURN
-        elif raw.mnemonic in ("ud2", "hlt", "int3"):
-            flow = Flow.TRAP
-        target = int(raw.op_str, 0) if emulated else None
-        pushes_register = raw.bytes[:-1] in (b"", b"\x41") and raw.bytes[-1] >> 3 == 0x50 >> 3
-        emulated = emulated or pushes_register or raw.bytes == b"\x90"
-        return Instruction(raw.address, raw.size, flow, target, condition, emulated, raw)
+        code = self._image.read(extent.start, len(extent))
+        for address, size, name, operands in self._capstone.disasm_lite(code, extent.start):
+            at = address - extent.start
+            yield _classify(address, code[at : at + size], name, operands)
 
     def possible_calls(self, target: int) -> Iterator[int]:
         """Addresses whose bytes look like a direct call; the caller decodes to make sure."""
-        text, base = self._image.section_bytes(".text"), self._image.section_range(".text").start
-        # Within a block the displacement's upper half takes at most two values, so a plain
+        text, base = self._text, self._image.section_range(".text").start
+        # The displacement's upper half is the same for all calls in a block of 64 kB, so a plain
         # byte search finds the few candidates without decoding six megabytes.
-        block = 1 << 15
-        for first in range(0, len(text), block):
-            nearest = target - (base + first + 5)
-            for upper in {nearest >> 16, nearest - block >> 16}:
-                pattern, end = struct.pack("<h", upper), first + block + 4
-                at = text.find(pattern, first + 3, end)
-                while at >= 0:
-                    if text[at - 3] == 0xE8:
-                        (displacement,) = struct.unpack_from("<i", text, at - 2)
-                        if base + at + 2 + displacement == target:
-                            yield base + at - 3
-                    at = text.find(pattern, at + 1, end)
+        reach = target - base - 5
+        for upper in range(reach - len(text) >> 16, (reach >> 16) + 1):
+            last = reach - (upper << 16)
+            pattern, start = struct.pack("<h", upper), max(last - 0xFFFF, 0) + 3
+            at = text.rfind(pattern, start, last + 5)
+            while at >= 0:
+                if text[at - 3] == 0xE8 and text[at - 2] | text[at - 1] << 8 == last - at + 3:
+                    yield base + at - 3
+                at = text.rfind(pattern, start, at + 1)
+
+    @cached_property
+    def _text(self) -> bytes:
+        return self._image.section_bytes(".text")
 
     def stores_to(self, instruction: Instruction, address: int) -> bool:
-        operands = instruction.detail.operands
+        name, operands, *_ = self._operations[instruction.encoding]
         return (
             bool(operands)
-            and operands[0].type == x86_const.X86_OP_MEM
-            and not instruction.detail.mnemonic.startswith(("cmp", "test"))
+            and not name.startswith(("cmp", "test"))
             and self._address(instruction, operands[0], {}) == address
         )
 
     def jump_target(self, instruction: Instruction, values: Values) -> int | None:
-        target = self._load(instruction, instruction.detail.operands[0], values)
+        target = self._load(instruction, self._operations[instruction.encoding].operands[0], values)
         return target if isinstance(target, int) else None
 
     def step(self, instruction: Instruction, before: Values) -> Values:
         """The values after an instruction. Whatever it may change in other ways is forgotten."""
-        raw, values = instruction.detail, dict(before)
         if instruction.flow is Flow.CALL:
-            return {key: value for key, value in values.items() if key not in _CALLER_SAVED}
-        if instruction.flow is not Flow.NEXT or raw.mnemonic.startswith(("nop", "endbr")):
+            return {key: value for key, value in before.items() if key not in _CALLER_SAVED}
+        if instruction.flow is not Flow.NEXT:
             return before
-        if not raw.mnemonic.startswith(_LEAVES_FLAGS):
+        name, operands, written, _ = operation = self._operations[instruction.encoding]
+        if name.startswith(("nop", "endbr")):
+            return before
+        values = before.copy()
+        if not name.startswith(_LEAVES_FLAGS):
             values.pop(FLAGS, None)
-        for register in raw.regs_access()[1]:
-            values.pop(self.full_name(raw.reg_name(register)), None)
-        operands = raw.operands
-        if raw.mnemonic in ("push", "pop"):
+        for register in written:
+            values.pop(register, None)
+        if name in ("push", "pop"):
             if isinstance(top := before.get("rsp"), StackAddress):
-                values["rsp"] = StackAddress(top.offset + (8 if raw.mnemonic == "pop" else -8))
+                values["rsp"] = StackAddress(top.offset + (8 if name == "pop" else -8))
                 values.pop(top.offset - 8, None)
-        elif raw.mnemonic in ("cmp", "test"):
+        elif name in ("cmp", "test"):
             left, right = (self._load(instruction, operand, before) for operand in operands)
             if isinstance(left, int) and isinstance(right, int):
-                pair = (left, right) if raw.mnemonic == "cmp" else (left & right, 0)
+                pair = (left, right) if name == "cmp" else (left & right, 0)
                 values[FLAGS] = _compare(*pair, operands[0].size)
         elif operands:
-            self._store(instruction, operands[0], self._result(instruction, before), before, values)
-        elif raw.mnemonic == "cdqe" and isinstance(low := before.get("rax"), int):
+            result = self._result(instruction, operation, before)
+            self._store(instruction, operands[0], result, before, values)
+        elif name == "cdqe" and isinstance(low := before.get("rax"), int):
             values["rax"] = (low & 0x7FFFFFFF) - (low & 0x80000000)
         return values
 
-    def _result(self, instruction: Instruction, values: Values) -> Value | None:
-        name, operands = instruction.detail.mnemonic, instruction.detail.operands
+    def _result(
+        self, instruction: Instruction, operation: Operation, values: Values
+    ) -> Value | None:
+        name, operands = operation.name, operation.operands
         if len(operands) != 2:
             return None
         if name == "lea":
             return self._address(instruction, operands[1], values)
-        if name == "xor" and len(set(instruction.detail.op_str.split(", "))) == 1:
+        if name == "xor" and operation.repeats_operand:
             return 0
         source = self._load(instruction, operands[1], values)
         if name in ("mov", "movzx"):
@@ -183,27 +178,23 @@ class X86:
             return StackAddress(value.offset + by)
         return value + by if isinstance(value, int) else None
 
-    def _register(self, instruction: Instruction, register: int) -> str:
-        return self.full_name(instruction.detail.reg_name(register))
-
-    def _address(self, instruction: Instruction, operand: Any, values: Values) -> Value | None:
-        memory = operand.mem
-        index = values.get(self._register(instruction, memory.index)) if memory.index else 0
-        if memory.segment or not isinstance(index, int):
+    def _address(self, instruction: Instruction, operand: Location, values: Values) -> Value | None:
+        index = values.get(operand.scaled) if operand.scaled else 0
+        if operand.kind != "memory" or not isinstance(index, int):
             return None
         base: Value | None = 0
-        if memory.base == x86_const.X86_REG_RIP:
+        if operand.register == "rip":
             base = instruction.next
-        elif memory.base:
-            base = values.get(self._register(instruction, memory.base))
-        return self._offset(base, index * memory.scale + memory.disp)
+        elif operand.register:
+            base = values.get(operand.register)
+        return self._offset(base, index * operand.scale + operand.number)
 
-    def _load(self, instruction: Instruction, operand: Any, values: Values) -> Value | None:
-        if operand.type == x86_const.X86_OP_IMM:
-            return int(operand.imm)
+    def _load(self, instruction: Instruction, operand: Location, values: Values) -> Value | None:
+        if operand.kind == "immediate":
+            return operand.number
         value: Value | None = None
-        if operand.type == x86_const.X86_OP_REG:
-            value = values.get(self._register(instruction, operand.reg))
+        if operand.kind == "register":
+            value = values.get(operand.register)
         elif isinstance(address := self._address(instruction, operand, values), StackAddress):
             value = values.get(address.offset)
         elif isinstance(address, int) and address in self._image.section_range(".rodata"):
@@ -213,17 +204,15 @@ class X86:
     def _store(
         self,
         instruction: Instruction,
-        operand: Any,
+        operand: Location,
         value: Value | None,
         before: Values,
         values: Values,
     ) -> None:
         key: str | int
-        if operand.type == x86_const.X86_OP_REG:
-            key = self._register(instruction, operand.reg)
-        elif operand.type == x86_const.X86_OP_MEM and isinstance(
-            address := self._address(instruction, operand, before), StackAddress
-        ):
+        if operand.kind == "register":
+            key = operand.register
+        elif isinstance(address := self._address(instruction, operand, before), StackAddress):
             key = address.offset
             for overlapped in range(key, key + operand.size):
                 values.pop(overlapped, None)

@@ -79,7 +79,7 @@ class BpftraceCollector(ScriptCollector):
         address, client = server.layout.backend_type, server.client_backend_type
         if address is not None and client is not None:
             definitions["IS_CLIENT"] = f"(*uptr((int32 *){address:#x}) == {client})"
-        if function := server.image.symbols.get("LWLockWaitForVar"):
+        if function := server.image.symbol("LWLockWaitForVar"):
             at = 'reg("ip")' if server.image.machine == "x86_64" else 'reg("pc")'
             start = function.address + server.load_bias
             # The two signs differ only inside the function.

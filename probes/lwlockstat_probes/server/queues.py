@@ -157,7 +157,7 @@ class WaitQueues:
                 ("LWLockWaitForVar", UNTIL_FREE),
                 ("LWLockAcquireOrWait", EXCLUSIVE),
             ):
-                function = self._server.image.symbols.get(name)
+                function = self._server.image.symbol(name)
                 if (
                     function
                     and 0 < word - self._server.load_bias - function.address < function.size

@@ -51,13 +51,12 @@ class Server:
         entry = self._entry_point()
         self._postmaster.require_access(entry)
         self.image = ElfImage(target.executable)
-        if "LWLockAcquire" not in self.image.symbols:
+        if self.image.symbol("LWLockAcquire") is None:
             raise LwlockstatError(
                 f"the program with {target} does not export PostgreSQL's functions",
                 "Only PostgreSQL, and servers derived from it, can be traced.",
             )
-        header = self.image.read(self.image.segments[0].address, 32)
-        self.load_bias = entry - int.from_bytes(header[24:], "little")
+        self.load_bias = entry - self.image.entry
 
         self._interpreter = Interpreter(self.image, self.load_bias)
         self._names = Names(self._interpreter, self._postmaster)
