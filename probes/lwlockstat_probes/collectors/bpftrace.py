@@ -12,6 +12,7 @@ from lwlockstat_probes.collectors.script_files import script_directory
 from lwlockstat_probes.server import procfs
 from lwlockstat_probes.server.discover import cluster_processes, clusters_sharing_binary
 from lwlockstat_probes.server.server import Server
+from lwlockstat_probes.server.target import Target
 
 _IN_CLUSTER = "(pid == $1 || curtask->real_parent->tgid == $1)"
 _MOST_CHOSEN = 64
@@ -63,15 +64,8 @@ class BpftraceCollector(ScriptCollector):
             )
         # The probes trap in those other clusters too.
         if any("\nuretprobe:" in text for text in self._texts):
-            host = os.uname()
-            at_risk = return_probes_can_kill(host.release, host.machine)
-            for cluster in [target, *sharing] if at_risk else []:
-                if procfs.status_field(cluster.postmaster_pid, "Seccomp") not in ([], ["0"]):
-                    raise LwlockstatError(
-                        f"on Linux {host.release}, bpftrace's return probes would crash the "
-                        f"server with {cluster}, which runs under seccomp",
-                        "Use --collector libbpf, or --level light without --commands.",
-                    )
+            for cluster in (target, *sharing):
+                _check_return_probes(cluster)
 
     def _fitted(self, text: str) -> str:
         """The script with the tests that need addresses, which it cannot look up itself."""
@@ -101,6 +95,24 @@ class BpftraceCollector(ScriptCollector):
         if self.server.target.pids is None:
             return []
         return ["With bpftrace, the backends that were not chosen pass through the probes too."]
+
+
+def _check_return_probes(cluster: Target) -> None:
+    host, pid = os.uname(), cluster.postmaster_pid
+    # Until commit 1713b63a07a2, a return probe left the shadow stack's copy of the address.
+    if procfs.has_shadow_stack(pid):
+        raise LwlockstatError(
+            f"bpftrace's return probes can crash the server with {cluster}, "
+            "which runs with a hardware shadow stack",
+            "Use --level light without --commands.",
+        )
+    filtered = procfs.status_field(pid, "Seccomp") not in ([], ["0"])
+    if filtered and return_probes_can_kill(host.release, host.machine):
+        raise LwlockstatError(
+            f"on Linux {host.release}, bpftrace's return probes would crash the "
+            f"server with {cluster}, which runs under seccomp",
+            "Use --collector libbpf, or --level light without --commands.",
+        )
 
 
 def _has_kernel_headers() -> bool:

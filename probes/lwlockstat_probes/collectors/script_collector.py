@@ -19,13 +19,12 @@ from lwlockstat_probes.collectors.script_ledger import Ledger
 from lwlockstat_probes.collectors.script_process import Report, ScriptProcess
 from lwlockstat_probes.server import procfs
 from lwlockstat_probes.server.discover import cluster_processes
+from lwlockstat_probes.server.names import LWLOCK_CLASS
 from lwlockstat_probes.server.server import Server
 
 USE_LIBBPF = "Use --collector libbpf."
 
 _KERNEL_SETS_SEMAPHORES = Path("/sys/bus/event_source/devices/uprobe/format/ref_ctr_offset")
-_INITIAL_PID_NAMESPACE = 0xEFFFFFFC
-_LWLOCK_CLASS = 1
 _NAME_BYTES = 64
 _TRANCHES_SEARCHED = 256
 _ATTACH_S, _REPORT_S = 600.0, 120.0
@@ -89,7 +88,7 @@ class ScriptCollector(ABC):
             raise LwlockstatError(
                 "this kernel cannot set USDT semaphores (it has no ref_ctr_offset)", USE_LIBBPF
             )
-        if Path("/proc/self/ns/pid").stat().st_ino != _INITIAL_PID_NAMESPACE:
+        if procfs.own_pid_namespace() is not None:
             raise LwlockstatError(
                 f"the {self.name} scripts cannot tell processes apart inside a PID namespace",
                 "Run lwlockstat on the host, or use --collector libbpf.",
@@ -126,7 +125,7 @@ class ScriptCollector(ABC):
         self._early = {
             pid: (event, procfs.sleep_mark(pid))
             for pid, event in events.items()
-            if event >> 24 == _LWLOCK_CLASS
+            if event >> 24 == LWLOCK_CLASS
         }
 
     def poll(self) -> float:

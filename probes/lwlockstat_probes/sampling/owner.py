@@ -6,7 +6,6 @@ import pwd
 import re
 import select
 import socket
-import stat
 import struct
 import subprocess
 import sys
@@ -19,6 +18,7 @@ from lwlockstat_probes.server import procfs
 from lwlockstat_probes.server.target import Target
 
 _HINT = "Pass --dsn with a role that has pg_read_all_stats."
+_PASSWD_LIMIT = 1 << 20
 _HELPER = Path(__file__).with_name("connect_as.py")
 
 
@@ -47,9 +47,10 @@ class OwnerEndpoint:
 
     def is_stopping(self) -> bool:
         try:
-            return _read_plain_file(self._process / "cwd/postmaster.pid").endswith("\nstopping\n")
-        except OSError:
+            pid_file = procfs.read_pid_file(self._postmaster)
+        except PermissionError:
             return False
+        return pid_file is not None and pid_file.stopping
 
     def _first_session(self) -> tuple[Session, str]:
         role = self._owner_name()
@@ -86,11 +87,11 @@ class OwnerEndpoint:
             return _log_in(client, role, database)
 
     def _connect_as_owner(self, client: socket.socket) -> None:
-        if self.is_stopping():
-            raise NotConnected("the server is shutting down")
         pid_file = procfs.read_pid_file(self._postmaster)
         if pid_file is None:
             raise NotConnected("the server has stopped")
+        if pid_file.stopping:
+            raise NotConnected("the server is shutting down")
         if not (directory := pid_file.socket_directory):
             raise NotConnected("the server has no Unix socket", _HINT)
         if directory[0] not in "/@":
@@ -132,7 +133,8 @@ class OwnerEndpoint:
             passwd = self._process / "root/etc/passwd"
             if passwd.samefile("/etc/passwd"):
                 return pwd.getpwuid(uid).pw_name
-            found = re.search(rf"^([^:\n]+):[^:\n]*:{uid}:", _read_plain_file(passwd), re.M)
+            users = procfs.read_plain_file(passwd, _PASSWD_LIMIT)
+            found = re.search(rf"^([^:\n]+):[^:\n]*:{uid}:", users, re.M)
         except (OSError, KeyError):
             found = None
         return found[1] if found else "postgres"
@@ -157,14 +159,6 @@ def socket_directory_from_outside(target: Target) -> str | None:
 def _listener_pid(client: socket.socket) -> int:
     credentials = client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
     return int(struct.unpack("3i", credentials)[0])
-
-
-def _read_plain_file(path: Path) -> str:
-    """The cluster's owner controls these files, and could make one a link, a pipe or huge."""
-    if not stat.S_ISREG(path.lstat().st_mode):
-        return ""
-    with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-        return os.fsdecode(file.read(1 << 20))
 
 
 def _log_in(client: socket.socket, role: str, database: str) -> Session:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _PID_FILE_LIMIT = 8192
+_INITIAL_PID_NAMESPACE = 0xEFFFFFFC
 _CAPABILITIES = {
     "CAP_DAC_OVERRIDE": 1,
     "CAP_DAC_READ_SEARCH": 2,
@@ -39,6 +40,7 @@ class PidFile:
     pid: int
     port: int | None
     socket_directory: str | None
+    stopping: bool
 
 
 def read_text(pid: int | str, name: str) -> str:
@@ -71,6 +73,17 @@ def status_field(pid: int | str, name: str) -> list[str]:
         if line.startswith(name + ":"):
             return line.split()[1:]
     return []
+
+
+def has_shadow_stack(pid: int) -> bool:
+    """Whether the processor checks the process's return addresses, which a uprobe can upset."""
+    return "shstk" in status_field(pid, "x86_Thread_features")
+
+
+def own_pid_namespace() -> int | None:
+    """Its inode number; None in the host's."""
+    inode = Path("/proc/self/ns/pid").stat().st_ino
+    return None if inode == _INITIAL_PID_NAMESPACE else inode
 
 
 def inner_pid(pid: int) -> int:
@@ -124,28 +137,33 @@ def working_directory(pid: int) -> str | None:
     return str("/" / directory.relative_to(root) if directory.is_relative_to(root) else directory)
 
 
-def read_pid_file(pid: int) -> PidFile | None:
-    """The postmaster.pid in a process's working directory. Raises PermissionError.
+def read_plain_file(path: str | Path, limit: int) -> str:
+    """The start of a file that the server's owner controls; empty unless it is a regular file.
 
-    The server's owner controls that file, so it is opened only once it has proved to be a
-    regular file, and not a link, a FIFO or a device.
+    It is opened only once it has proved not to be a link, a FIFO or a device. Raises OSError.
     """
+    handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)
     try:
-        handle = os.open(f"/proc/{pid}/cwd/postmaster.pid", os.O_PATH | os.O_NOFOLLOW)
-        try:
-            if not stat.S_ISREG(os.fstat(handle).st_mode):
-                return None
-            reader = os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK)
-            with os.fdopen(reader, "rb", buffering=0) as file:
-                lines = os.fsdecode(file.read(_PID_FILE_LIMIT) or b"").split("\n") + [""] * 4
-        finally:
-            os.close(handle)
+        if not stat.S_ISREG(os.fstat(handle).st_mode):
+            return ""
+        reader = os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK)
+        with os.fdopen(reader, "rb", buffering=0) as file:
+            return os.fsdecode(file.read(limit) or b"")
+    finally:
+        os.close(handle)
+
+
+def read_pid_file(pid: int) -> PidFile | None:
+    """The postmaster.pid in a process's working directory. Raises PermissionError."""
+    try:
+        text = read_plain_file(f"/proc/{pid}/cwd/postmaster.pid", _PID_FILE_LIMIT)
     except PermissionError:
         raise
     except OSError:
         return None
-    owner = _number(lines[0])
-    return PidFile(owner, _number(lines[3]), lines[4] or None) if owner else None
+    lines = text.split("\n") + [""] * 7
+    owner, stopping = _number(lines[0]), lines[7] == "stopping"
+    return PidFile(owner, _number(lines[3]), lines[4] or None, stopping) if owner else None
 
 
 def _number(text: str) -> int | None:

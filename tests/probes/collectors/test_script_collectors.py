@@ -1,6 +1,8 @@
 """What the conformance suite leaves out: refusals, cycles, gauges and torn reports."""
 
 import os
+import re
+import subprocess
 from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
@@ -15,6 +17,7 @@ from lwlockstat_probes.collectors import bpftrace
 from lwlockstat_probes.collectors.base import TraceOptions
 from lwlockstat_probes.collectors.bpftrace import BpftraceCollector, return_probes_can_kill
 from lwlockstat_probes.collectors.dtrace import DtraceCollector
+from lwlockstat_probes.collectors.script_files import script_directory
 from lwlockstat_probes.collectors.script_ledger import Ledger
 from lwlockstat_probes.collectors.script_process import Report, ScriptProcess
 from tests.support.extension import Backend, force_waits
@@ -58,6 +61,25 @@ def test_half_an_event_waits_for_the_next_report() -> None:
     }
 
 
+def test_only_numbers_from_the_symbol_table_reach_the_shells_arithmetic() -> None:
+    (sites,) = re.findall(
+        r"(?ms)^sites\(\) \{.*?^\}", (script_directory("dtrace") / "run").read_text()
+    )
+    # A symbol's name may hold spaces, which moves a part of it into the column of the size.
+    symbols = """
+        0000000000002000 g DF .text 0000000000000010 Base 1+size x LWLockAcquire
+        0000000000001000 g DF .text 0000000000000020 Base LWLockAcquire"""
+    program = f'objdump() {{ echo "$3 $4" >&2; }}\n{sites}\nsites LWLockAcquire entry'
+    run = subprocess.run(
+        ["bash", "-c", program],
+        env={"PATH": os.defpath, "symbols": symbols, "base": "0"},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert run.stderr == "--start-address=4096 --stop-address=4128\n"
+
+
 def test_a_tracer_that_fails_is_quoted() -> None:
     child = ScriptProcess("tracer", ["sh", "-c", "echo 'ERROR: no such probe' >&2; exit 1"])
     with pytest.raises(LwlockstatError, match="ERROR: no such probe"):
@@ -88,12 +110,21 @@ def test_a_server_without_usdt_is_refused(cluster: Cluster) -> None:
 
 
 @on_system_server
-def test_no_return_probe_under_seccomp(cluster: Cluster, monkeypatch: pytest.MonkeyPatch) -> None:
-    server, host = server_of(cluster), ("Linux", "db", "6.12.9", "", "x86_64")
+@pytest.mark.parametrize(
+    ("release", "status", "cause"),
+    [
+        ("6.12.9", {"Seccomp": ["2"]}, "seccomp"),
+        ("6.8.0", {"x86_Thread_features": ["shstk"]}, "shadow stack"),
+    ],
+)
+def test_no_return_probe_where_it_would_kill(
+    cluster: Cluster, monkeypatch: pytest.MonkeyPatch, release: str, status: dict, cause: str
+) -> None:
+    server, host = server_of(cluster), ("Linux", "db", release, "", "x86_64")
     monkeypatch.setattr(os, "uname", lambda: os.uname_result(host))
-    monkeypatch.setattr(bpftrace.procfs, "status_field", lambda pid, name: ["2"])
+    monkeypatch.setattr(bpftrace.procfs, "status_field", lambda pid, name: status.get(name, []))
     for options in (TraceOptions("full"), TraceOptions(commands=True)):
-        with pytest.raises(LwlockstatError, match="seccomp"):
+        with pytest.raises(LwlockstatError, match=cause):
             BpftraceCollector(server, options)
     (command,) = BpftraceCollector(server, TraceOptions()).commands()
     assert "uretprobe" not in " ".join(command)
