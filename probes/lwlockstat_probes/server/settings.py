@@ -4,51 +4,7 @@ import struct
 
 from lwlockstat_probes.binary.interpreter import Interpreter
 from lwlockstat_probes.server.memory import ProcessMemory
-
-# Only these are ever read: others, such as primary_conninfo, can hold passwords.
-SETTINGS = (
-    "autovacuum",
-    "autovacuum_max_workers",
-    "autovacuum_multixact_freeze_max_age",
-    "bgwriter_lru_maxpages",
-    "block_size",
-    "checkpoint_timeout",
-    "commit_delay",
-    "commit_siblings",
-    "commit_timestamp_buffers",
-    "compute_query_id",
-    "fsync",
-    "full_page_writes",
-    "hot_standby_feedback",
-    "huge_pages",
-    "io_method",
-    "max_connections",
-    "max_locks_per_transaction",
-    "max_parallel_workers",
-    "max_prepared_transactions",
-    "max_wal_size",
-    "max_worker_processes",
-    "multixact_member_buffers",
-    "multixact_offset_buffers",
-    "notify_buffers",
-    "plan_cache_mode",
-    "serializable_buffers",
-    "server_version",
-    "server_version_num",
-    "shared_buffers",
-    "shared_preload_libraries",
-    "subtransaction_buffers",
-    "synchronous_commit",
-    "track_activities",
-    "track_commit_timestamp",
-    "track_io_timing",
-    "transaction_buffers",
-    "wal_buffers",
-    "wal_compression",
-    "wal_level",
-    "wal_segment_size",
-    "wal_sync_method",
-)
+from lwlockstat_probes.server.setting_names import SETTINGS
 
 _BOOL, _INT, _REAL, _STRING, _ENUM = range(5)
 # In struct config_generic: the name comes first, and vartype follows the descriptions and flags.
@@ -108,6 +64,8 @@ class Settings:
             return "on" if data[0] else "off"
         if kind == _INT:
             return str(number)
+        if kind == _REAL:
+            return f"{struct.unpack('<d', data)[0]:g}"
         if kind == _STRING:
             return memory.text(memory.pointer(variable), _LONGEST_VALUE)
         # An enum's options follow its boot value. Each is a name, a value and a flag.

@@ -12,7 +12,7 @@ from lwlockstat_probes.server.discover import cluster_processes, find_again
 from lwlockstat_probes.server.layout import BUFFER_STRIDE, LOCK_STRIDE
 from lwlockstat_probes.server.memory import ProcessMemory
 from lwlockstat_probes.server.server import Server
-from lwlockstat_probes.server.settings import SETTINGS
+from lwlockstat_probes.server.setting_names import SETTINGS
 from tests.support.inspection import server_of
 from tests.support.waiting import wait_until
 
