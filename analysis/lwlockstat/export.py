@@ -78,7 +78,7 @@ def _describe(run: Run, interval: Interval) -> dict[str, Value]:
     return {
         "interval_start": interval.start,
         "interval_seconds": interval.seconds,
-        "file": run.source.encode(errors="replace").decode(),
+        "file": run.source,
         "run": run.number,
         "cycle": interval.cycle,
         "host": run.header.host.name if run.header.host else None,

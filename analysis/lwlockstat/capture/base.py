@@ -8,6 +8,8 @@ Mode = Literal["exclusive", "shared", "until_free"]
 
 NO_PHASE = "-"
 UNKNOWN_PHASE = "?"
+# The year 2001. An instant before it counts from the start of a run that had no clock.
+FIRST_UNIX_TIME = 1e9
 
 
 class Part(Struct, omit_defaults=True, gc=False):

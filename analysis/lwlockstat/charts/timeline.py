@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import altair as alt
 
+from lwlockstat.capture.base import FIRST_UNIX_TIME
 from lwlockstat.charts.figure import ALARM, EVENT_COLOURS, MUTED, REST, WIDTH, Figure, colours, plot
 from lwlockstat.charts.material import Material
 from lwlockstat.render.cells import format_duration, format_instant, printable
@@ -50,16 +52,18 @@ def steps(points: list[Point]) -> Iterator[tuple[float, Point | None]]:
         yield last_end, point
 
 
-def _measured(series: Series) -> list[Point]:
-    return [point for point in series.points if point.weight and point.end < _LAST_INSTANT]
+def _measured(summary: Summary, series: Series) -> list[Point]:
+    # Progress lines without a clock have no place on an axis of dates.
+    first = FIRST_UNIX_TIME if any(run.dated for run in summary.runs) else 0
+    points = (point for point in series.points if point.weight)
+    return [point for point in points if first <= point.start and point.end < _LAST_INSTANT]
 
 
 def _sum_of(*names: str, scale: float = 1) -> Callable[[Point], float]:
     return lambda point: scale * sum(point.value(name) or 0 for name in names)
 
 
-def _stacked(title: str, series: Series, source: str) -> Panel:
-    points = _measured(series)
+def _stacked(title: str, points: list[Point], source: str) -> Panel:
     totals: Counter[str] = Counter()
     for point in points:
         totals.update(point.sums)
@@ -75,26 +79,24 @@ def _stacked(title: str, series: Series, source: str) -> Panel:
 def panels(summary: Summary) -> list[Panel]:
     sampled = any(run.samples.sums["estimated_load"] for run in summary.runs)
     mark = " (estimated from a sample)" * sampled
-    timeline = summary.timeline
-    by_client = _measured(timeline.load_tps)
+    timeline, measured = summary.timeline, partial(_measured, summary)
+    by_client = measured(timeline.load_tps)
     throughput = Panel(f"Transactions per second{mark}", {"": (by_client, _sum_of("tps"))})
     if not by_client:
-        by_server = {"": (_measured(timeline.server_tps), _sum_of("tps"))}
+        by_server = {"": (measured(timeline.server_tps), _sum_of("tps"))}
         throughput = Panel(
             "Transactions per second, by the server's count", by_server, False, "sql"
         )
     memory = {
         label: (points, _sum_of(name, scale=1 / 1024))
         for label, name in (("Dirty", "dirty_kb"), ("Writeback", "writeback_kb"))
-        if (points := _measured(timeline.system[name]))
+        if (points := measured(timeline.system[name]))
     }
     every = [
         throughput,
-        Panel(
-            f"Mean latency, ms{mark}", {"": (_measured(timeline.latency), _sum_of("latency_ms"))}
-        ),
-        _stacked("Processes waiting for LWLocks", timeline.lock_waiters, "probes"),
-        _stacked("Sessions by wait event type (sampled)", timeline.sessions, "sql"),
+        Panel(f"Mean latency, ms{mark}", {"": (measured(timeline.latency), _sum_of("latency_ms"))}),
+        _stacked("Processes waiting for LWLocks", measured(timeline.lock_waiters), "probes"),
+        _stacked("Sessions by wait event type (sampled)", measured(timeline.sessions), "sql"),
         Panel("The kernel's unwritten pages, MB", memory),
     ]
     return [panel for panel in every if any(points for points, _ in panel.parts.values())]
@@ -105,9 +107,11 @@ class _Axis:
 
     def __init__(self, start: float, end: float) -> None:
         self.start, self.end = start, end
-        self.local = datetime.fromtimestamp(start, UTC).astimezone()
-        offset = self.local.utcoffset()
-        self._shift = offset.total_seconds() if offset else 0
+        self._title, self._shift = "from the start of the run", 0.0
+        if start >= FIRST_UNIX_TIME:
+            local = datetime.fromtimestamp(start, UTC).astimezone()
+            self._title = f"from {local:%Y-%m-%d %H:%M:%S %Z}"
+            self._shift = (local.utcoffset() or timedelta()).total_seconds()
 
     def at(self, instant: float) -> int:
         return round(1000 * (min(max(instant, self.start), self.end) + self._shift))
@@ -119,7 +123,7 @@ class _Axis:
             format=clock + (".%L" if span < 8 else ""),
             tickCount=7,
             labels=labelled,
-            title=f"from {self.local:%Y-%m-%d %H:%M:%S %Z}" if labelled else None,
+            title=self._title if labelled else None,
         )
         scale = alt.Scale(type="utc", domain=[self.at(self.start), self.at(self.end)])
         return alt.X("at:T", scale=scale, axis=axis)

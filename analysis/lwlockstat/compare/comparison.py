@@ -31,8 +31,8 @@ def compare_summaries(before: Summary, after: Summary) -> Comparison:
     names = LockNames(
         key
         for pair in pairs
-        for totals, _ in pair.before.traced + pair.after.traced
-        for key in totals.locks
+        for repeat, _ in pair.before.traced + pair.after.traced
+        for key in repeat.totals.locks
     )
     single = next((pair for pair in pairs if pair.clients == 1), None)
     changes: list[Change] = []
@@ -50,6 +50,11 @@ def compare_summaries(before: Summary, after: Summary) -> Comparison:
     warnings += methods.method_warnings(pairs)
     for side, summary in (("BEFORE", before), ("AFTER", after)):
         warnings += [f"{side}: {warning}" for warning in summary.warnings()]
+        if stuck := next((run for run in summary.runs if run.totals.stuck), None):
+            warnings.append(
+                f"{side}: {stuck.source} ended with long waits unfinished, which are in no total. "
+                "See `lwlockstat report` on it."
+            )
     notes = list(methods.server_notes(pairs))
     if slowed_runs(before.runs) or slowed_runs(after.runs):
         notes.append(LEFT_OUT)

@@ -8,7 +8,6 @@ from lwlockstat.compare.changes import NOT_COMPARABLE, TOO_SMALL, Change, Figure
 from lwlockstat.compare.sides import Cell, Pair
 from lwlockstat.readers.lock_names import DYNAMIC, NAMES_IN_8_3, current_name, matching_key
 from lwlockstat.summary.locks import LockKey, LockTotal
-from lwlockstat.summary.totals import Totals
 from lwlockstat.tables.model import NS_PER_MS
 
 PER_TRANSACTION, PER_SECOND, IN_TOTAL = "ms/txn", "ms/s", "ms"
@@ -56,16 +55,11 @@ def _nanoseconds(total: LockTotal, measure: str) -> int | None:
     return total.wait.ns if total.wait else None
 
 
-def _measures(totals: Totals, measure: str) -> bool:
-    # Every collector times waits, so a run without any had none. Not all of them time holds.
-    return measure == "wait" or any(total.hold_ns is not None for total in totals.locks.values())
-
-
 def _is_estimate(cell: Cell) -> bool:
     return any(
         total.sampled_hold is not None or (total.hold is not None and total.hold.scaled)
-        for totals, _ in cell.traced
-        for total in totals.locks.values()
+        for repeat, _ in cell.traced
+        for total in repeat.totals.locks.values()
     )
 
 
@@ -79,7 +73,7 @@ def unit_for(pair: Pair) -> str | None:
     traced = pair.before.traced + pair.after.traced
     if not (pair.before.traced and pair.after.traced):
         return None
-    if not all(totals.seconds for totals, _ in traced):
+    if not all(repeat.totals.seconds for repeat, _ in traced):
         return IN_TOTAL
     # A few backends' waits cannot be set against the whole cluster's transactions.
     partial = any(run.header.method.pids for run in pair.before.runs + pair.after.runs)
@@ -88,8 +82,9 @@ def unit_for(pair: Pair) -> str | None:
 
 def _rates(cell: Cell, measure: str, unit: str, names: LockNames) -> list[dict[str, float]]:
     repeats = []
-    for totals, tps in cell.traced:
-        if _measures(totals, measure):
+    for repeat, tps in cell.traced:
+        if repeat.measures(measure):
+            totals = repeat.totals
             per_second = tps if tps and unit == PER_TRANSACTION else 1
             divisor = 1 if unit == IN_TOTAL else totals.seconds * per_second
             rates: dict[str, float] = defaultdict(float)

@@ -93,5 +93,5 @@ def _setting(name: str) -> _Fact:
 
 def were_interleaved(pairs: list[Pair]) -> bool | None:
     """None where a side has no clock."""
-    old, new = ([run.start for run in runs if run.start] for runs in _runs(pairs))
+    old, new = ([run.start for run in runs if run.dated and run.start] for runs in _runs(pairs))
     return not (max(old) < min(new) or max(new) < min(old)) if old and new else None

@@ -34,6 +34,13 @@ class Repeat:
         probed = any(run.probed for run in self.runs)
         return bool(self.totals.locks or (probed and self.totals.intervals))
 
+    def measures(self, measure: str) -> bool:
+        """Whether a lock without any `wait` or `hold` had none."""
+        locks = self.totals.locks.values()
+        if measure == "hold":
+            return any(total.hold_ns is not None for total in locks)
+        return any(run.probed for run in self.runs) or any(total.wait for total in locks)
+
     @property
     def tps(self) -> float | None:
         loads = [load.tps for run in self.runs for load in run.loads if load.tps is not None]
@@ -61,13 +68,13 @@ class Cell:
         return figures, source
 
     @cached_property
-    def traced(self) -> list[tuple[Totals, float | None]]:
+    def traced(self) -> list[tuple[Repeat, float | None]]:
         """Each repeat that has lock data, with its throughput if that is known."""
         traced = [repeat for repeat in self.repeats if repeat.has_locks]
         figures, _ = self.throughput
         # A capture with pgbench's output in a file beside it.
         shared = figures[0] if len(traced) == 1 == len(figures) else None
-        return [(repeat.totals, shared or repeat.tps) for repeat in traced]
+        return [(repeat, shared or repeat.tps) for repeat in traced]
 
 
 @dataclass

@@ -8,9 +8,8 @@ from typing import Literal
 from lwlockstat.capture.causes import Holder, LongWait, Pileup
 from lwlockstat.summary import Run, Summary
 from lwlockstat.summary.evidence import Look, Stretch
+from lwlockstat.summary.totals import STALL_S
 
-# A stall lasts at least this long: as one wait, or as a crowd.
-STALL_S = 1.0
 # A crowd has this many waiters, and this many times what three looks in four stay within.
 CROWD = 8
 CROWD_FACTOR = 4

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from lwlockstat.capture.snapshot import Snapshot
 from lwlockstat.findings.case import Case
-from lwlockstat.findings.episodes import STALL_S, Episode
+from lwlockstat.findings.episodes import Episode
 from lwlockstat.findings.finding import Finding, counted, sentences
 from lwlockstat.render.cells import format_duration
 from lwlockstat.tables.snapshot import describe_hang
@@ -21,7 +21,7 @@ _STUCK = (
 
 
 def find(case: Case, episodes: list[Episode]) -> Iterator[Finding]:
-    stuck = [gauge for gauge in case.totals.waiting if gauge.oldest_ns >= STALL_S * 1e9]
+    stuck = case.totals.stuck
     # Any busy server has a few waiters at a given moment; a hang has them still.
     lasted = {gauge.lock for gauge in stuck if gauge.lower_bound}
     for snapshot, run in reversed(case.summary.evidence.snapshots):

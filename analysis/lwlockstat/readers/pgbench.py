@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from lwlockstat.capture.base import FIRST_UNIX_TIME
 from lwlockstat.capture.header import ServerInfo
 from lwlockstat.capture.load import Load, LoadSlice
 from lwlockstat.capture.records import Notice, Record
@@ -24,8 +25,6 @@ _FIELDS = {
 _PROGRESS = re.compile(rf"progress: {_NUMBER} s, {_NUMBER} tps, lat (?:{_NUMBER}|-?nan) ms\b")
 _BANNER = re.compile(r"pgbench \((\d[\w.]*)(?:.*, server (\d[\w.]*))?")
 _ABORTED = re.compile(r"run was aborted|client \d+ (?:script \d+ )?aborted")
-# With --progress-timestamp the times are Unix seconds; no run lasts this long.
-_EPOCH_FROM = 1e9
 
 
 def _plain(line: str) -> str:
@@ -64,7 +63,7 @@ class _Run:
     def slices(self, started_at: float) -> Iterator[LoadSlice]:
         times = [at for at, _, _ in self.progress]
         previous = 0.0
-        if times and times[0] >= _EPOCH_FROM:
+        if times and times[0] >= FIRST_UNIX_TIME:
             if len(times) == 1:
                 return
             # The run's start is not printed, but the lines come at a fixed period.
@@ -138,7 +137,9 @@ def read(file: InputFile) -> Iterator[Record]:
         if not run.values and not run.progress:
             continue
         load = run.load() if run.values else None
-        labels = {"clients": str(load.clients)} if load and load.clients else {}
+        # With a client count, an aborted run's progress lines would stand in for its result.
+        clients = load.clients if load and not run.aborted else None
+        labels = {"clients": str(clients)} if clients else {}
         yield imported_header("pgbench", labels=labels, server=run.server)
         where = f"{file.name}, line {run.first_line}"
         if run.aborted:

@@ -72,6 +72,8 @@ class Columns:
     clock: int | None = None
     # A row may have more cells than `width`, because the columns that matter come before them.
     open_ended: bool = False
+    # Some column always has a value, so an empty row is a spacer and not a running session.
+    never_blank: bool = False
 
     @staticmethod
     def from_header(cells: list[str]) -> "Columns | None":
@@ -85,7 +87,9 @@ class Columns:
         used = [names.index(TYPE), names.index(EVENT)]
         count, clock, text = map(first_of, (_COUNT_NAMES, _CLOCK_NAMES, [_FREE_TEXT]))
         last_used = max(*used, count or 0, clock or 0)
-        return Columns(len(names), used[0], used[1], count, clock, (text or 0) > last_used)
+        open_ended = (text or 0) > last_used
+        never_blank = count is not None or clock is not None or "pid" in names
+        return Columns(len(names), used[0], used[1], count, clock, open_ended, never_blank)
 
     @staticmethod
     def from_row(cells: list[str]) -> "Columns | None":

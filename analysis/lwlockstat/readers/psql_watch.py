@@ -87,6 +87,8 @@ class _Reader:
         self.tally.polls += times
 
     def _row(self, number: int, cells: list[str], columns: Columns, times: int) -> None:
+        if columns.never_blank and not any(cells):
+            return
         if len(cells) < columns.width or (len(cells) > columns.width and not columns.open_ended):
             raise CellError(f"has {len(cells)} columns where the others have {columns.width}")
         key = wait_key(cells[columns.type], cells[columns.event])

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from lwlockstat.capture.header import FORMAT_VERSION, Header, Method
+from lwlockstat.capture.header import FORMAT_VERSION, Header, Level, Method
 from lwlockstat.capture.records import Notice, Record
 from lwlockstat.errors import LwlockstatError
 from lwlockstat.readers.cells import CellError
@@ -95,6 +95,13 @@ def _runs(file: InputFile) -> Iterator[Run]:
         yield run
 
 
+def _level(jobs: Totals) -> Level:
+    if jobs.has("locks"):
+        return "full"
+    # Only at our own levels does a lock without a row mean that nobody waited.
+    return "light" if jobs.has("waits") or jobs.has("stacks") else "imported"
+
+
 def read(file: InputFile) -> Iterator[Record]:
     """Runs that were appended to one file are its cycles."""
     described, whole = None, False
@@ -102,7 +109,7 @@ def read(file: InputFile) -> Iterator[Record]:
         if described != (run.pid, run.scripts):
             described, jobs = (run.pid, run.scripts), Totals(run.scripts)
             method = Method(
-                "full" if jobs.has("locks") else "light",
+                _level(jobs),
                 "bpftrace" if run.scripts[0].endswith(".bt") else "dtrace",
                 commands=jobs.has("commands"),
                 stacks=jobs.has("stacks"),

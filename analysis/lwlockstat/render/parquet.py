@@ -64,7 +64,7 @@ class ParquetWriter:
             if column.kind == "instant":
                 cells = [None if cell is None else round(cell * _US_PER_S) for cell in cells]
             elif column.kind == "text":
-                cells = [None if cell is None else str(cell) for cell in cells]
+                cells = [None if cell is None else _utf8(str(cell)) for cell in cells]
             data[column.name] = cells
         for mark in Mark:
             data[mark.value] = [
@@ -76,3 +76,8 @@ class ParquetWriter:
     def _flush(self) -> None:
         batches, self._batches = self._batches, []
         self._writer.write_table(self._arrow.Table.from_batches(batches, self._schema))
+
+
+def _utf8(text: str) -> str:
+    """A file's name may hold bytes that are not UTF-8, which Parquet's strings cannot."""
+    return text if text.isascii() else text.encode(errors="replace").decode()

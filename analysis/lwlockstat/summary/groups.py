@@ -65,6 +65,10 @@ def group_key(splits: tuple[str, ...], run: Run, cycle: int | None) -> GroupKey:
     return tuple(known.get(name) for name in splits)
 
 
+def key_order(key: GroupKey) -> list[tuple[int, float, str]]:
+    return [natural_order(value) for value in key]
+
+
 def natural_order(value: str | int | float | None) -> tuple[int, float, str]:
     """Sorts numbers by size even when they are text, as labels are; then text; then None."""
     if value is None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from lwlockstat.capture.base import FIRST_UNIX_TIME
 from lwlockstat.capture.header import Header
 from lwlockstat.capture.load import Load
 from lwlockstat.summary.samples import Samples
@@ -36,6 +37,10 @@ class Run:
     def probed(self) -> bool:
         """Our own probes saw every wait, so a lock without one had none."""
         return self.level in ("light", "full")
+
+    @property
+    def dated(self) -> bool:
+        return self.start is not None and self.start >= FIRST_UNIX_TIME
 
     @property
     def totals(self) -> Totals:

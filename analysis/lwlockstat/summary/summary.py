@@ -14,7 +14,7 @@ from lwlockstat.capture.snapshot import Snapshot
 from lwlockstat.errors import LwlockstatError, UsageError
 from lwlockstat.summary.causes import CauseTotals
 from lwlockstat.summary.evidence import Evidence, Names, RunSnapshot
-from lwlockstat.summary.groups import Group, GroupKey, group_key, natural_order
+from lwlockstat.summary.groups import Group, GroupKey, group_key, key_order
 from lwlockstat.summary.options import ReportOptions
 from lwlockstat.summary.run import Run
 from lwlockstat.summary.timeline import Timeline
@@ -112,7 +112,7 @@ class Summary:
                     values = dict(zip(self._splits, key, strict=True))
                     groups[key] = Group(values, self._causes[key])
                 groups[key].members.append((run, cycle))
-        return [groups[key] for key in sorted(groups, key=lambda key: [*map(natural_order, key)])]
+        return [groups[key] for key in sorted(groups, key=key_order)]
 
     def overall(self) -> Group:
         """Everything in one group, whatever `by` says."""

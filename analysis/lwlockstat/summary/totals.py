@@ -11,6 +11,8 @@ from lwlockstat.capture.interval import CommandRow, Interval, LockRow, Waiting
 from lwlockstat.summary.locks import LockKey, LockTotal
 from lwlockstat.summary.timing import TimingTotal
 
+# A stall lasts at least this long: as one wait, or as a crowd.
+STALL_S = 1.0
 # Rows are summed in batches of about this many: enough to be fast, few enough to stay in cache.
 _BATCH_ROWS = 1024
 _FIGURE_NAMES = ("lifetime_ns", "clients", "cpu_profile", "overhead")
@@ -56,6 +58,11 @@ class Totals:
     @property
     def wait_ns(self) -> int:
         return sum(total.wait.ns for total in self.locks.values() if total.wait)
+
+    @property
+    def stuck(self) -> list[Waiting]:
+        """The gauges with a wait that had lasted long when tracing ended."""
+        return [gauge for gauge in self.waiting if gauge.oldest_ns >= STALL_S * 1e9]
 
     def whole(self, name: str) -> int | None:
         """An optional figure of Interval, by its path, if every interval gave it."""

@@ -5,12 +5,11 @@ import re
 from collections.abc import Callable
 from datetime import UTC, datetime, time, timedelta
 
+from lwlockstat.capture.base import FIRST_UNIX_TIME
 from lwlockstat.errors import UsageError
 
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _PIECE = r"(\d+(?:\.\d+)?)(ms|s|m|h|d)"
-# A bare number from here up (the year 2001) is Unix time; a smaller one is an offset.
-_FIRST_UNIX_TIME = 1e9
 
 
 class Window:
@@ -18,17 +17,19 @@ class Window:
         self.is_open = since is None and until is None
         self._since = None if since is None else _parse_moment(since, "--since")
         self._until = None if until is None else _parse_moment(until, "--until")
-        self._bounds: tuple[float, float] | None = None
+        # By whether the records have a clock: those without one have a start of their own.
+        self._bounds: dict[bool, tuple[float, float]] = {}
 
     def anchor(self, origin: float) -> tuple[float, float]:
         """Fix the bounds, by the first instant that the captures give."""
-        if self._bounds is None:
+        dated = origin >= FIRST_UNIX_TIME
+        if dated not in self._bounds:
             since = self._since(origin) if self._since else -math.inf
             until = self._until(origin) if self._until else math.inf
             if since >= until:
                 raise UsageError("--since is not before --until", "Swap them, or give the dates.")
-            self._bounds = since, until
-        return self._bounds
+            self._bounds[dated] = since, until
+        return self._bounds[dated]
 
     def holds(self, start: float, seconds: float) -> bool:
         """A span cannot be divided, so it goes by its middle, unless it covers the whole window."""
@@ -45,7 +46,7 @@ def _parse_moment(given: str, option: str) -> Callable[[float], float]:
     text = given.strip().removeprefix("+")
     if re.fullmatch(r"\d+(\.\d+)?", text):
         number = float(text)
-        return lambda origin: number if number >= _FIRST_UNIX_TIME else origin + number
+        return lambda origin: number if number >= FIRST_UNIX_TIME else origin + number
     if re.fullmatch(f"({_PIECE})+", text):
         offset = sum(float(size) * _UNIT_SECONDS[unit] for size, unit in re.findall(_PIECE, text))
         return lambda origin: origin + offset

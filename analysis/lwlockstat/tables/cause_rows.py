@@ -47,14 +47,13 @@ def cause_rows(
 
     rows = []
     for key, wait_ns in ns.most_common():
-        if counts[key] >= options.min_count:
-            row = Row({**group.key, **dict(zip((*keys, "note"), key, strict=True))})
-            row.set("wait_ms", wait_ns / NS_PER_MS)
-            row.set("wait_count", counts[key])
-            row.set("percent", ratio(wait_ns, lock_ns[row["lock"] if details else None], 100))
-            rows.append(row)
+        row = Row({**group.key, **dict(zip((*keys, "note"), key, strict=True))})
+        row.set("wait_ms", wait_ns / NS_PER_MS)
+        row.set("wait_count", counts[key])
+        row.set("percent", ratio(wait_ns, lock_ns[row["lock"] if details else None], 100))
+        rows.append(row)
     _mark_lower_bounds(rows)
-    return rows
+    return [row for row in rows if row.number("wait_count") >= options.min_count]
 
 
 def _mark_lower_bounds(rows: list[Row]) -> None:

@@ -56,8 +56,8 @@ def _method(run: Run) -> str:
 
 def _span(runs: list[Run]) -> str:
     seconds = sum(totals.seconds for run in runs for totals in run.totals_by_cycle.values())
-    starts = [run.start for run in runs if run.start is not None]
-    ends = [run.end for run in runs if run.end is not None]
+    starts = [run.start for run in runs if run.dated and run.start]
+    ends = [run.end for run in runs if run.dated and run.end]
     parts = [f"{three_digits(seconds)} s traced"] if seconds else []
     if len(runs) == 1 and runs[0].cycles > 1:
         parts[:1] = [" ".join([*parts, f"in {plural(runs[0].cycles, 'cycle')}"])]

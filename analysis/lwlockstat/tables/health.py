@@ -43,7 +43,12 @@ def _counters(group: Group, runs: list[Run]) -> Iterator[_Counter]:
         if name in totals.health and name != "lost_events":
             yield name, totals.health[name], (LOSSES | NOTICES).get(name, "")
     yield "intervals", totals.intervals, "intervals in this report"
-    yield "traced_seconds", totals.seconds, "traced time, without pauses and gaps"
+    timed = all(part.seconds for _, part in group.parts if part.intervals)
+    yield (
+        "traced_seconds",
+        totals.seconds if timed else None,
+        "traced time, without pauses and gaps",
+    )
     yield "overhead_percent", overhead_percent(totals), "CPU cost of tracing, beside the server's"
     yield "lwlock_cpu_percent", lwlock_cpu_percent(totals), "the server's CPU in LWLock code"
     if unknown := group.samples.sums["unknown"]:
@@ -51,6 +56,8 @@ def _counters(group: Group, runs: list[Run]) -> Iterator[_Counter]:
 
 
 def _gaps(summary: Summary) -> Iterator[_Counter]:
-    yield "gaps", summary.gap_counts.total(), "spans that should have been recorded and were not"
+    imported = summary.runs and all(run.level == "imported" for run in summary.runs)
+    gaps = None if imported else summary.gap_counts.total()
+    yield "gaps", gaps, "spans that should have been recorded and were not"
     for source, seconds in summary.gap_seconds.items():
         yield f"gap_seconds_{source}", seconds, f"time missing from the {source} data"

@@ -42,7 +42,7 @@ class _Coverage:
     every_wait: bool
     # Some capture has no hold time by either method.
     hold_incomplete: bool
-    seconds: float
+    seconds: float | None
 
     @classmethod
     def of(cls, group: Group) -> "_Coverage":
@@ -51,15 +51,14 @@ class _Coverage:
         telling = [(run, totals) for run, totals in parts if totals.locks or run.level == "light"]
         partial = set()
         for name in (*MEASURES, "failed"):
-            probed = ("light", "full") if name == "wait" else ()
-            given = {run.level in probed or gives(totals, name) for run, totals in telling}
+            given = {(name == "wait" and run.probed) or gives(t, name) for run, t in telling}
             if given == {True, False}:
                 partial.add(name)
         return cls(
             partial,
             every_wait=all(run.level != "imported" for run, _ in parts),
             hold_incomplete=any(t.locks and not gives(t, "hold", "sampled_hold") for _, t in parts),
-            seconds=sum(totals.seconds for _, totals in parts),
+            seconds=group.lock_seconds,
         )
 
 

@@ -28,7 +28,7 @@ def build(summary: Summary, options: ReportOptions) -> Table:
             "only some backends are traced. Sleeps per call: over the calls that slept."
         ],
         text_rows=30,
-        empty="No wait was seen.",
+        empty=_why_empty(summary, options),
     )
     for group in summary.groups():
         waited = [totals for _, totals in traced_parts(group) if totals.wait_ns]
@@ -42,10 +42,18 @@ def build(summary: Summary, options: ReportOptions) -> Table:
             row.set("wait_count", waits)
             for name, spread in ("queue", total.queue), ("retries", total.retries):
                 if spread and spread.count:
-                    whole = all(gives(totals, name) for totals in waited)
+                    # Under a budget, calls are seen only in the bursts.
+                    in_bursts = name == "retries" and total.acquire and total.acquire.scaled
+                    whole = not in_bursts and all(gives(totals, name) for totals in waited)
                     row.set(f"{name}_max", spread.max, None if whole else Mark.LOWER_BOUND)
                     average = ratio(spread.total, spread.count)
                     row.set(f"{name}_avg", average, None if whole else Mark.ESTIMATE)
             rows.append(row)
         table.rows += sorted(rows, key=lambda row: (-row.number("wait_count"), str(row["lock"])))
     return table
+
+
+def _why_empty(summary: Summary, options: ReportOptions) -> str:
+    if not any(run.probed or run.totals.locks for run in summary.runs):
+        return "There is no lock data here. Queues are measured by probes."
+    return "No lock with waits reaches --min-count." if options.min_count else "No wait was seen."

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from statistics import fmean
 
+from lwlockstat.errors import UsageError
 from lwlockstat.inference import Estimate
 from lwlockstat.summary import Group, ReportOptions, Run, Summary
-from lwlockstat.summary.groups import natural_order
+from lwlockstat.summary.groups import GroupKey, key_order
 from lwlockstat.tables.model import Column, Mark, Row, Table, ratio
 
 FROM_RESULT = "the load generator's result"
@@ -30,6 +31,11 @@ _COLUMNS = [
 
 
 def build(summary: Summary, options: ReportOptions) -> Table:
+    if "cycle" in options.splits and any(run.cycles > 1 for run in summary.runs):
+        raise UsageError(
+            "the scaling table cannot be grouped by `cycle`, since throughput is a whole run's",
+            "Choose a cycle with --since and --until.",
+        )
     keys = [name for name in dict.fromkeys([*options.splits, "variant"]) if name != "clients"]
     table = Table(
         "scaling",
@@ -76,13 +82,14 @@ def throughputs(runs: list[Run]) -> tuple[list[float], str]:
     return [], FROM_RESULT
 
 
-def _series(groups: list[Group], keys: list[str]) -> dict[tuple[str | int | None, ...], list[Run]]:
-    series = defaultdict(list)
+def _series(groups: list[Group], keys: list[str]) -> dict[GroupKey, list[Run]]:
+    # A run that is split by cycle is in several groups, and is still one repeat.
+    series: dict[GroupKey, dict[Run, None]] = defaultdict(dict)
     for group in groups:
         for run in group.runs:
             values = {"variant": run.labels.get("variant"), **group.key}
-            series[tuple(values[name] for name in keys)].append(run)
-    return {key: series[key] for key in sorted(series, key=lambda key: [*map(natural_order, key)])}
+            series[tuple(values[name] for name in keys)][run] = None
+    return {key: list(series[key]) for key in sorted(series, key=key_order)}
 
 
 def _rows(runs: list[Run], table: Table) -> list[Row]:
@@ -100,7 +107,8 @@ def _rows(runs: list[Run], table: Table) -> list[Row]:
             if source != FROM_RESULT:
                 table.notes.append(f"Where a run has no result, tps comes from {source}.")
             if source == FROM_SLICES:
-                row.marks["tps"] = Mark.ESTIMATE
+                for name in ("tps", "tps_low", "tps_high"):
+                    row.set(name, row[name], Mark.ESTIMATE)
     single = next((row for row in rows if row["clients"] == 1), Row())
     for row in rows:
         mark = row.marks.get("tps") or single.marks.get("tps")

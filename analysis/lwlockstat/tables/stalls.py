@@ -9,7 +9,7 @@ from lwlockstat.tables.model import Column, Mark, Row, Table
 
 _COLUMNS = (
     Column("start", "instant", key=True),
-    Column("seconds", "duration", "s", "length", decimals=1),
+    Column("seconds", "duration", "s", "seconds", decimals=1),
     Column("peak_waiters", "count", label="peak waiters"),
     Column("lock", label="first lock"),
     Column("kind"),

@@ -31,7 +31,7 @@ def build(summary: Summary, options: ReportOptions) -> Table:
         totals = group.totals
         whole_ns = totals.time.total()
         accounted = [part for _, part in group.parts if part.seen["time"]]
-        complete = not any(part.is_partial("time") for part in accounted)
+        complete = not any(part.is_partial("time") or not part.seconds for part in accounted)
         traced_s = sum(part.seconds for part in accounted) if complete else None
         for (state, kind, event), ns in sorted(totals.time.items(), key=lambda item: -item[1]):
             row = Row({**group.key, "state": state, "wait_event_type": kind, "wait_event": event})

@@ -7,14 +7,16 @@ from msgspec.structs import replace
 
 from lwlockstat.capture.causes import StackRow
 from lwlockstat.capture.interval import Interval, LockRow, Timing
-from lwlockstat.capture.load import Latencies
+from lwlockstat.capture.load import Latencies, LoadSlice
 from lwlockstat.charts.flame import call_tree
 from lwlockstat.charts.material import Material
 from lwlockstat.charts.registry import CHARTS, build_chart, choose_chart, render_chart
+from lwlockstat.charts.timeline import panels
 from lwlockstat.compare import build_comparison, compare_summaries
 from lwlockstat.errors import LwlockstatError, UsageError
 from lwlockstat.tables.model import Column, Row, Table
 from tests.support import incident
+from tests.support.synthetic import full_row, header, interval, summary_of
 
 
 @pytest.fixture(scope="module")
@@ -188,3 +190,11 @@ def test_missing_library_names_the_extra(single, monkeypatch):
     with pytest.raises(LwlockstatError) as failure:
         render_chart("locks", single, "svg")
     assert "lwlockstat[charts]" in failure.value.hint
+
+
+def test_progress_lines_without_a_clock_are_kept_off_a_dated_timeline():
+    slices = [header("imported"), LoadSlice(0, 1, 100), LoadSlice(1, 1, 200)]
+    alone = build_chart("timeline", Material(summary_of(slices)))
+    assert "from the start of the run" in str(alone.spec())
+    both = summary_of(slices, [header(), interval(0, full_row())])
+    assert [panel.title for panel in panels(both)] == ["Processes waiting for LWLocks"]

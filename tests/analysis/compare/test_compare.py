@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from lwlockstat.capture.interval import SampledHold, Timing
+from lwlockstat.capture.interval import SampledHold, Timing, Waiting
 from lwlockstat.capture.load import Latencies, Load
 from lwlockstat.capture.samples import ServerStats
 from lwlockstat.compare import build_comparison, compare_summaries
@@ -162,3 +162,17 @@ def test_runs_with_per_message_probes_give_way_to_plain_ones():
     assert cells(compared([plain, slowed], [plain]), "measure", "before")[0] == ("tps", 100)
     assert "per-message probes are left out" in comparison.notes[-1]
     assert cells(compared([slowed], [plain]), "measure", "before")[0] == ("tps", 70)
+
+
+def test_a_saved_table_without_waits_did_not_have_none():
+    before = summary_from("lock,wait_count,wait_ms,hold_count,hold_ms\nWALWrite,5,80,9,20\n")
+    after = summary_from("lock,hold_count,hold_ms\nWALWrite,9,30\n")
+    table = build_comparison(compare_summaries(before, after))
+    assert cells(table, "measure", "change") == [("hold", 10)]
+
+
+def test_a_side_that_hung_is_not_just_one_that_waited_less():
+    hung = run(None, {})
+    hung[1].waiting = [Waiting("WALWrite", 8, "exclusive", "E", 8, 9000 * MS)]
+    table = compared([run(None, {"WALWrite": 4.0})], [hung])
+    assert table.warnings[-1].startswith("AFTER: capture1 ended with long waits unfinished")

@@ -5,8 +5,9 @@ import pytest
 from lwlockstat.capture.load import Latencies, Load, LoadSlice
 from lwlockstat.errors import LwlockstatError
 from lwlockstat.readers import pgbench, pgbench_log, read_sources
+from lwlockstat.tables.heading import describe
 from tests.support.importing import SAMPLES, summary_from, table_from, table_in
-from tests.support.synthetic import cells
+from tests.support.synthetic import cells, header, interval
 
 SUMMARY = "number of clients: 4\nduration: 3 s\nlatency average = 1.5 ms\n"
 TPS = "tps = 2602.5 (without initial connection time)\n"
@@ -94,3 +95,20 @@ def test_stall_shows_as_zero_and_failures_are_counted():
     assert (samples.sums["load_transactions"], samples.seconds["load_transactions"]) == (1, 3)
     assert samples.latencies == {500: 2, 2_000_000: 1}
     assert "1 failed or skipped" in summary.warnings()[0]
+
+
+PROGRESS = "".join(f"progress: {at}.0 s, {at}00.0 tps, lat 1.5 ms stddev 1\n" for at in (1, 2, 3))
+
+
+def test_an_aborted_runs_progress_lines_are_no_result_either():
+    aborted = "pgbench: error: Run was aborted; the above results are incomplete.\n"
+    assert not table_in("scaling", PROGRESS + SUMMARY + TPS + aborted).rows
+
+
+def test_progress_lines_without_a_clock_date_nothing_and_move_no_window():
+    summary = summary_from(PROGRESS, since="1s", until="12s")
+    assert describe(summary) == ["Imported (pgbench)"]
+    assert summary.runs[0].samples.rate("load_transactions") == 250
+    summary.add_source("capture", [header(), interval(0), interval(1)])
+    assert summary.overall().totals.seconds == 10
+    assert "1970" not in " ".join(describe(summary))

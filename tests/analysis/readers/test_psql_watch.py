@@ -92,3 +92,10 @@ def test_cut_line_and_lost_rows_are_reported():
     assert "line 2" in table.warnings[0]
     table = table_in("waits", "wait_event_type|wait_event\nIO|WalSync\n(2 rows)\n")
     assert "line 3" in table.warnings[0]
+
+
+def test_an_empty_row_is_a_running_session_only_if_no_column_says_otherwise():
+    spaced = "pid,wait_event_type,wait_event\n7,Lock,tuple\n,,\n8,,\n"
+    assert counts(table_in("waits", spaced)) == {("Lock", "tuple"): 1, (None, None): 1}
+    bare = "wait_event_type,wait_event\nLock,tuple\n,\n,\n"
+    assert counts(table_in("waits", bare)) == {("Lock", "tuple"): 1, (None, None): 2}

@@ -6,6 +6,7 @@ from lwlockstat.capture.interval import Spread, Timing, Waiting
 from lwlockstat.errors import LwlockstatError
 from lwlockstat.readers import formats
 from lwlockstat.readers.input_file import InputFile
+from tests.support.importing import table_in
 
 BANNER = "Tracing PID 812 with lwlockstat locks-patched.bt from 1917707 ms\n"
 TOTALS = """\
@@ -132,3 +133,13 @@ def test_a_cut_file_never_gives_part_of_a_report() -> None:
 def test_damage_is_named(old: str, new: str, message: str) -> None:
     with pytest.raises(LwlockstatError, match=message):
         read(OUTPUT.replace(old, new))
+
+
+def test_the_commands_script_alone_says_nothing_of_locks() -> None:
+    output = BANNER.replace("locks-patched", "commands") + (
+        "Totals after 2000 ms, final\n@handle_count[Q]: 5\n@handle_ns[Q]: 900000000\n"
+        "@client_wait_count: 5\n@client_wait_ns: 800000000\n@written: 1\n"
+    )
+    assert not table_in("findings", output).rows
+    assert table_in("locks", output).empty.startswith("There is no lock data")
+    assert table_in("helicopter", output).rows[0]["wait_s"] == 0.8

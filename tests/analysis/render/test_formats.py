@@ -2,10 +2,14 @@ import csv
 import io
 import json
 
+import pyarrow.parquet
 import pytest
 from rich.cells import cell_len
 
-from lwlockstat import Column, Mark, Row, Table, render_table
+from lwlockstat import Column, Mark, ReportOptions, Row, Table, render_table
+from lwlockstat.capture.samples import Activity, WaitCount
+from lwlockstat.export import export_parquet
+from lwlockstat.readers import Source
 from lwlockstat.render.cells import format_count, format_duration
 from lwlockstat.render.text import render_text
 from tests.support.synthetic import full_row, header, interval, table_of
@@ -99,3 +103,10 @@ def test_durations(ns, text):
 
 def test_counts():
     assert [format_count(n) for n in (99_999, 999_600, 17_651_780)] == ["99999", "1.00M", "17.7M"]
+
+
+def test_parquet_takes_a_file_name_that_is_not_utf8():
+    records = [header("sql"), Activity(None, None, 1, [WaitCount("Lock", "tuple", 1)])]
+    out = io.BytesIO()
+    export_parquet([Source("caf\udce9", iter(records))], "waits", ReportOptions(by=("file",)), out)
+    assert pyarrow.parquet.ParquetFile(out).read()["file"].to_pylist() == ["caf?"]

@@ -12,7 +12,6 @@ from lwlockstat.tables.lock_notes import overhead_percent
 from lwlockstat.tables.model import NS_PER_S, Mark
 from lwlockstat.tables.scaling import FROM_SLICES, throughputs
 
-_STUCK_NS = NS_PER_S
 _PEAKS = 4
 _VALUES_LISTED = 6
 
@@ -47,8 +46,7 @@ def _peaks(material: Material) -> Iterator[Tile]:
 
 def _stuck(group: Group) -> Iterator[Tile]:
     """A wait that never ended is in no total, and is the answer when a server hangs."""
-    oldest = max(group.totals.waiting, key=lambda gauge: gauge.oldest_ns, default=None)
-    if oldest and oldest.oldest_ns >= _STUCK_NS:
+    if oldest := max(group.totals.stuck, key=lambda gauge: gauge.oldest_ns, default=None):
         waiters = sum(each.waiters for each in group.totals.waiting if each.lock == oldest.lock)
         age = "at least " * oldest.lower_bound + format_duration(oldest.oldest_ns)
         yield Tile(f"{waiters} still waiting", f"for {oldest.lock} at the end, one for {age}")
