@@ -41,6 +41,10 @@ class SampledHold(Struct, array_like=True, gc=False):
     runqueue_ns: int
 
 
+# The fields of a LockRow that are timings.
+MEASURES = ("hold", "acquire", "wait", "release")
+
+
 class LockRow(Part):
     lock: str
     # The tranche ID; None for group-commit sleeps and where the source does not give it.

@@ -10,8 +10,6 @@ from lwlockstat.errors import LwlockstatError, UsageError
 if TYPE_CHECKING:
     from lwlockstat.charts.figure import Figure
 
-IMAGE_FORMATS = ("svg", "png")
-
 
 @dataclass(frozen=True)
 class ChartEntry:

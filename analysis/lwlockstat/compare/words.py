@@ -8,6 +8,7 @@ from lwlockstat.compare.comparison import Comparison
 from lwlockstat.compare.locks import IN_TOTAL, PER_SECOND, SMALLEST_SHARE
 from lwlockstat.readers.lock_names import DYNAMIC
 from lwlockstat.render.cells import format_duration, three_digits
+from lwlockstat.summary.warnings import plural
 from lwlockstat.tables.model import NS_PER_MS
 
 _MOVES_SHOWN = 3
@@ -95,7 +96,7 @@ def conclusions(shown: list[Change]) -> Iterator[str]:
         parts = [_throughput(change) for change in changes if change.measure == "tps"]
         if text := "; ".join(filter(None, [*parts, _moves(changes)])):
             if clients is not None:
-                text = f"at {clients} client{'' if clients == 1 else 's'}: {text}"
+                text = f"at {plural(clients, 'client')}: {text}"
             yield text[0].upper() + text[1:] + "."
 
 

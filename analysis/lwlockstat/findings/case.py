@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import TypeVar
 
 from lwlockstat.capture.causes import InstanceRow
-from lwlockstat.findings.finding import Finding, counted, percent, sentences
+from lwlockstat.findings.finding import Finding, percent, sentences
 from lwlockstat.readers.lock_names import matching_key
 from lwlockstat.render.cells import format_duration, three_digits
 from lwlockstat.summary import Group, Run, Summary
-from lwlockstat.tables.common import query_text
+from lwlockstat.summary.warnings import plural
 
 T = TypeVar("T")
 
@@ -136,7 +136,7 @@ class Case:
         return mean is None or mean >= least
 
     def amount(self, amount: float) -> str:
-        return counted(amount, "sample") if self.sampled else format_duration(amount)
+        return plural(amount, "sample") if self.sampled else format_duration(amount)
 
     def cost(self, amount: float, what: str = "waiting") -> str:
         mean = self.processes(amount)
@@ -151,7 +151,7 @@ class Case:
         return [row for row in self.group.causes.instances if row.lock == lock]
 
     def query(self, query_id: int) -> str:
-        text = query_text(self.summary.names.queries, query_id)
+        text = self.summary.names.query(query_id)
         if text and len(text) > _LONGEST_QUERY:
             text = text[: _LONGEST_QUERY - 1] + "…"
         return f"query {query_id}" + (f" ({text})" if text else "")

@@ -27,7 +27,3 @@ def percent(part: float, whole: float) -> str:
 def at_least(part: float, whole: float) -> str:
     """For causes, whose lightest keys were not kept. Rounds down."""
     return f"At least {min(int(100 * part / whole), 100)}%"
-
-
-def counted(count: float, one: str, many: str = "") -> str:
-    return f"{count:,.0f} {one if count == 1 else many or one + 's'}"

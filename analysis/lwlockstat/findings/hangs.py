@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 from lwlockstat.capture.snapshot import Snapshot
 from lwlockstat.findings.case import Case
+from lwlockstat.findings.chains import describe_hang
 from lwlockstat.findings.episodes import Episode
-from lwlockstat.findings.finding import Finding, counted, sentences
+from lwlockstat.findings.finding import Finding, sentences
 from lwlockstat.render.cells import format_duration
-from lwlockstat.tables.snapshot import describe_hang
+from lwlockstat.summary.warnings import plural
 
 _DEADLOCKED = (
     "Save `lwlockstat snapshot` and the processes' stacks, then restart the server with "
@@ -35,7 +36,7 @@ def find(case: Case, episodes: list[Episode]) -> Iterator[Finding]:
         oldest = max(stuck, key=lambda gauge: gauge.oldest_ns)
         waiters = sum(gauge.waiters for gauge in stuck if gauge.lock == oldest.lock)
         evidence = (
-            f"Tracing ended with {counted(waiters, 'process', 'processes')} still waiting, for at "
+            f"Tracing ended with {plural(waiters, 'process', 'processes')} still waiting, for at "
             f"least {format_duration(oldest.oldest_ns)} in one case."
         )
         yield Finding("hang", oldest.lock, math.inf, evidence, _STUCK)

@@ -6,10 +6,11 @@ from dataclasses import replace
 from lwlockstat.findings import elsewhere, hangs
 from lwlockstat.findings.case import Case
 from lwlockstat.findings.episodes import Episode, find_episodes
-from lwlockstat.findings.finding import Finding, counted, sentences
+from lwlockstat.findings.finding import Finding, sentences
 from lwlockstat.findings.rules import explain, heavyweight, locks_with, preemption
 from lwlockstat.render.cells import format_instant
 from lwlockstat.summary import Group, Summary
+from lwlockstat.summary.warnings import plural
 
 JUDGED_STALLS = 3
 # A lock whose waiting lies this much in stalls with one holder is told of as those stalls alone.
@@ -29,7 +30,7 @@ def judge(summary: Summary, group: Group) -> list[Finding]:
     hung = list(hangs.find(case, episodes))
     stalls = [_judge_stall(case, each) for each in episodes[:JUDGED_STALLS]]
     if more := episodes[JUDGED_STALLS:]:
-        stalls[-1].evidence += f" `--table stalls` lists {counted(len(more), 'more stall')}."
+        stalls[-1].evidence += f" `--table stalls` lists {plural(len(more), 'more stall')}."
     steady = list(_judge_locks(case, [each for each in episodes if each.has_one_holder]))
     findings = stalls + steady + list(heavyweight.find(case))
     if steady:
@@ -50,7 +51,7 @@ def _judge_stall(whole: Case, episode: Episode) -> Finding:
     length = "at least" if episode.began_earlier or episode.ongoing else "about"
     facts = sentences(
         f"A stall of {length} {episode.seconds:.1f}s at {format_instant(episode.start)}, with up "
-        f"to {counted(episode.peak_waiters, 'process', 'processes')} waiting.",
+        f"to {plural(episode.peak_waiters, 'process', 'processes')} waiting.",
         episode.began_earlier and "It began before tracing did.",
         episode.ongoing and "It had not ended when tracing did.",
         _holder(whole, episode),

@@ -6,6 +6,7 @@ from typing import cast, get_args
 from lwlockstat.capture.base import NO_PHASE, UNKNOWN_PHASE, Mode
 from lwlockstat.capture.header import Header, ProbeCost, ServerInfo
 from lwlockstat.capture.interval import (
+    MEASURES,
     ClientTotals,
     CommandRow,
     Interval,
@@ -21,7 +22,6 @@ from lwlockstat.readers import study_2008
 from lwlockstat.readers.cells import tidy
 from lwlockstat.readers.lock_names import DYNAMIC
 from lwlockstat.readers.sheet import SheetRow
-from lwlockstat.summary.locks import MEASURES
 from lwlockstat.summary.timing import Z_95
 
 _NS_PER = {"ms": 1e6, "s": 1e9}

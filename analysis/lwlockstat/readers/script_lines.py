@@ -5,8 +5,9 @@ from collections import Counter
 from typing import cast
 
 from lwlockstat.capture.base import UNKNOWN_PHASE, Mode
+from lwlockstat.capture.interval import MEASURES
 from lwlockstat.readers.cells import CellError, parse_count, tidy
-from lwlockstat.readers.script_totals import MEASURES, STEPS, LockKey, Subject, Totals
+from lwlockstat.readers.script_totals import STEPS, LockKey, Subject, Totals
 
 # bpftrace's default, which the scripts keep.
 MAP_KEYS = 4096

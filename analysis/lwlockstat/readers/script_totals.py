@@ -8,6 +8,7 @@ from typing import NamedTuple, get_args
 from lwlockstat.capture.base import NO_PHASE, Mode
 from lwlockstat.capture.causes import Causes, StackRow
 from lwlockstat.capture.interval import (
+    MEASURES,
     ClientTotals,
     CommandRow,
     Interval,
@@ -18,7 +19,6 @@ from lwlockstat.capture.interval import (
     Waiting,
 )
 
-MEASURES = ("hold", "acquire", "wait", "release")
 STEPS: tuple[Step, ...] = get_args(Step)
 _LARGEST_TRANCHE = 0xFFFF
 

@@ -22,8 +22,6 @@ class Heaviest(Generic[R]):
         self._key = attrgetter(*names)
         self._rows: dict[Any, R] = {}
         self._counted = "count" in kind.__struct_fields__
-        # Set once light keys were folded into the rest. One of them may have come back since.
-        self.pruned = False
 
     def __iter__(self) -> Iterator[R]:
         return iter(sorted(self._rows.values(), key=attrgetter("wait_ns"), reverse=True))
@@ -59,7 +57,6 @@ class Heaviest(Generic[R]):
             rest.wait_ns += row.wait_ns
             if self._counted:
                 rest.count += row.count
-        self.pruned = True
         # Only a capture with thousands of lock names has so many, and must still be bounded.
         for rest in list(rests.values())[KEPT_KEYS // 2 :]:
             rest.lock = OTHER_LOCKS
@@ -98,7 +95,6 @@ class CauseTotals:
             result.intervals += part.intervals
             for name in ("blame", "instances", "queries", "stacks"):
                 getattr(result, name).add_all(getattr(part, name))
-                getattr(result, name).pruned |= getattr(part, name).pruned
             for wait in part.long_waits:
                 result.long_waits.add(wait.wait_ns, wait)
         return result

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lwlockstat.capture.causes import Pileup, RelationRef
+from lwlockstat.capture.causes import Pileup
 from lwlockstat.capture.interval import Interval, Waiting
-from lwlockstat.capture.samples import Catalog, RelationName, ServerStats
+from lwlockstat.capture.samples import ServerStats
 from lwlockstat.capture.snapshot import Snapshot
 from lwlockstat.summary.largest import Largest
 
@@ -95,29 +95,3 @@ class Evidence:
         if stats.blockers:
             waiters = sum(blocker.waiters for blocker in stats.blockers)
             self.blocked_stats.add(waiters, RunStats(stats, run))
-
-
-class Names:
-    """Every Catalog record, the later over the earlier."""
-
-    def __init__(self) -> None:
-        self.relations: dict[RelationRef, RelationName] = {}
-        self.databases: dict[int, str] = {}
-        self.users: dict[int, str] = {}
-        self.queries: dict[int, str] = {}
-        # The run that named each relation; None once two runs have disagreed.
-        self._named_by: dict[RelationRef, int | None] = {}
-
-    def add(self, catalog: Catalog, run: int = 0) -> None:
-        for relation in catalog.relations:
-            ref, known = relation.ref, self.relations.get(relation.ref)
-            namer = self._named_by.get(ref, run)
-            if namer == run or (known and known.name == relation.name):
-                self.relations[ref], self._named_by[ref] = relation, run
-            else:
-                # Two clusters use the same number. No name is better than the other's.
-                self.relations.pop(ref, None)
-                self._named_by[ref] = None
-        self.databases.update(catalog.databases)
-        self.users.update(catalog.users)
-        self.queries.update(catalog.queries)

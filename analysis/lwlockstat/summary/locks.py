@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
 
-from lwlockstat.capture.interval import LockRow, SampledHold
+from lwlockstat.capture.interval import MEASURES, LockRow, SampledHold
 from lwlockstat.summary.timing import SpreadTotal, TimingTotal, merge_timings
 
-MEASURES = ("hold", "acquire", "wait", "release")
 _SPREADS = ("queue", "retries")
 # Waits are exact even under a budget.
 _SCALED_MEASURES = ("hold", "acquire", "release")

@@ -13,8 +13,9 @@ from lwlockstat.capture.samples import Activity, Catalog, ServerStats, SystemSta
 from lwlockstat.capture.snapshot import Snapshot
 from lwlockstat.errors import LwlockstatError, UsageError
 from lwlockstat.summary.causes import CauseTotals
-from lwlockstat.summary.evidence import Evidence, Names, RunSnapshot
+from lwlockstat.summary.evidence import Evidence, RunSnapshot
 from lwlockstat.summary.groups import Group, GroupKey, group_key, key_order
+from lwlockstat.summary.names import Names
 from lwlockstat.summary.options import ReportOptions
 from lwlockstat.summary.run import Run
 from lwlockstat.summary.timeline import Timeline

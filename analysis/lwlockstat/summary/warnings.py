@@ -38,8 +38,8 @@ def collect_warnings(summary: "Summary") -> list[str]:
     return found
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def plural(count: float, one: str, many: str = "") -> str:
+    return f"{count:,.0f} {one if count == 1 else many or one + 's'}"
 
 
 def _health(summary: "Summary") -> Iterator[str]:

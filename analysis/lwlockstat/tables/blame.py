@@ -3,7 +3,7 @@
 from lwlockstat.capture.causes import Holder
 from lwlockstat.summary import ReportOptions, Summary
 from lwlockstat.tables.cause_rows import WAIT_COLUMNS, cause_rows, explain_causes
-from lwlockstat.tables.common import chosen_keys, query_text, with_group_columns
+from lwlockstat.tables.common import chosen_keys, with_group_columns
 from lwlockstat.tables.model import Column, Table, Value
 
 HOLDER_COLUMNS = (
@@ -38,6 +38,6 @@ def build(summary: Summary, options: ReportOptions) -> Table:
             group, group.causes.blame, lambda cause: holder_values(cause.holder), keys, options
         )
     for row in table.rows:
-        row.set("query", query_text(summary.names.queries, row["holder_query_id"]))
+        row.set("query", summary.names.query(row["holder_query_id"]))
     explain_causes(table, groups)
     return table

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from lwlockstat.errors import UsageError
 from lwlockstat.summary import ReportOptions
 from lwlockstat.summary.timing import TimingTotal
-from lwlockstat.tables.model import NS_PER_MS, Column, Mark, Row, Value, ratio
+from lwlockstat.tables.model import NS_PER_MS, Column, Mark, Row, ratio
 
 PERCENTILES = (50, 99)
 
@@ -107,13 +107,3 @@ def error_percent(timings: Iterable[TimingTotal | None]) -> float | None:
     """The widest 95% error among the totals that were scaled up from bursts."""
     errors = [error for each in timings if each and (error := each.relative_error) is not None]
     return 100 * max(errors) if errors else None
-
-
-def event_name(kind: str | None, event: str | None) -> Value:
-    return f"{kind}:{event}" if kind and event else kind or event
-
-
-def query_text(texts: dict[int, str], query_id: Value) -> str | None:
-    """A stored query on one line."""
-    text = texts.get(query_id) if isinstance(query_id, int) else None
-    return None if text is None else " ".join(text.split())

@@ -1,8 +1,8 @@
 """The instances table: waiting time by partition, page or table."""
 
-from lwlockstat.capture.causes import InstanceRow, RelationRef
+from lwlockstat.capture.causes import InstanceRow
 from lwlockstat.summary import Group, ReportOptions, Run, Summary
-from lwlockstat.summary.evidence import Names
+from lwlockstat.summary.names import Names
 from lwlockstat.tables.cause_rows import WAIT_COLUMNS, cause_rows, explain_causes
 from lwlockstat.tables.common import chosen_keys, with_group_columns
 from lwlockstat.tables.model import Column, Table, Value
@@ -46,12 +46,6 @@ def fast_path_limit(run: Run) -> int | None:
     return groups * _SLOTS_PER_GROUP
 
 
-def relation_name(ref: RelationRef, names: Names) -> str:
-    if known := names.relations.get(ref):
-        return known.name
-    return f"oid {ref.oid}" if ref.oid is not None else f"filenode {ref.filenode}"
-
-
 def build(summary: Summary, options: ReportOptions) -> Table:
     keys = chosen_keys(options, _KEYS, ("database",))
     keys = tuple(dict.fromkeys(name for key in keys for name in (key, *_IMPLIED.get(key, ()))))
@@ -78,7 +72,7 @@ def _describe(cause: InstanceRow, names: Names) -> dict[str, Value]:
         "block": cause.block,
     }
     if ref := cause.relation:
-        values["relation"] = relation_name(ref, names)
+        values["relation"] = names.relation(ref)
         # Shared catalogs belong to no database.
         values["database"] = names.databases.get(ref.database, str(ref.database or "")) or None
         if known := names.relations.get(ref):

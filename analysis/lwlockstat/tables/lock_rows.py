@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 
 from lwlockstat.capture.interval import Waiting
+from lwlockstat.readers.lock_names import DYNAMIC
 from lwlockstat.summary import Group, ReportOptions, Run
 from lwlockstat.summary.locks import LockTotal
 from lwlockstat.summary.totals import Totals
 from lwlockstat.tables.common import chosen_keys
 from lwlockstat.tables.model import Row, Value
 
-FOLDED_NAME = "dynamic"
 _MODE_LETTERS: dict[Value, str] = {"exclusive": "E", "shared": "S", "until_free": "U"}
 
 
@@ -38,7 +38,7 @@ def lock_entries(group: Group, options: ReportOptions, default: tuple[str, ...])
     def entry(run: Run, lock: str, lock_id: int | None, mode: str | None, phase: str) -> LockEntry:
         first = first_dynamic_id(run) if fold else None
         if first is not None and lock_id is not None and lock_id >= first:
-            lock, lock_id = FOLDED_NAME, first
+            lock, lock_id = DYNAMIC, first
         values: dict[str, Value] = {"lock": lock, "mode": mode, "phase": phase}
         key = tuple(values[name] for name in keys)
         if key not in entries:

@@ -3,8 +3,9 @@
 import math
 from dataclasses import dataclass, replace
 
+from lwlockstat.capture.interval import MEASURES
 from lwlockstat.summary import Group, ReportOptions, Summary
-from lwlockstat.summary.locks import MEASURES, LockTotal
+from lwlockstat.summary.locks import LockTotal
 from lwlockstat.summary.timing import Z_95, TimingTotal
 from lwlockstat.summary.warnings import plural
 from lwlockstat.tables.common import (

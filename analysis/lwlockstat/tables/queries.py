@@ -2,9 +2,9 @@
 
 from lwlockstat.capture.causes import QueryRow
 from lwlockstat.summary import ReportOptions, Run, Summary
-from lwlockstat.summary.evidence import Names
+from lwlockstat.summary.names import Names
 from lwlockstat.tables.cause_rows import WAIT_COLUMNS, cause_rows, explain_causes
-from lwlockstat.tables.common import chosen_keys, query_text, with_group_columns
+from lwlockstat.tables.common import chosen_keys, with_group_columns
 from lwlockstat.tables.model import Column, Table, Value
 
 _OTHER_KEYS = ("database", "user", "application", "backend_type")
@@ -26,7 +26,7 @@ def build(summary: Summary, options: ReportOptions) -> Table:
             group, group.causes.queries, lambda cause: _describe(cause, names), keys, options
         )
     for row in table.rows:
-        row.set("query", query_text(names.queries, row["query_id"]))
+        row.set("query", names.query(row["query_id"]))
 
     causes = [cause for group in groups for cause in group.causes.queries]
     whole_ns = sum(cause.wait_ns for cause in causes)

@@ -7,6 +7,7 @@ from lwlockstat.errors import UsageError
 from lwlockstat.inference import Estimate
 from lwlockstat.summary import Group, ReportOptions, Run, Summary
 from lwlockstat.summary.groups import GroupKey, key_order
+from lwlockstat.summary.warnings import plural
 from lwlockstat.tables.model import Column, Mark, Row, Table, ratio
 
 FROM_RESULT = "the load generator's result"
@@ -143,7 +144,7 @@ def _peak_note(rows: list[Row], prefix: str) -> list[str]:
         return []
     peak = max(rows, key=lambda row: row.number("tps"))
     peak.set("peak", "peak")
-    clients = f"{peak['clients']} client{'' if peak['clients'] == 1 else 's'}"
+    clients = plural(peak.number("clients"), "client")
     note = f"{prefix}Throughput peaks at {clients}"
     if peak is rows[-1]:
         note += ", the most that were tried"

@@ -4,7 +4,7 @@ from lwlockstat.findings.episodes import Episode, find_episodes
 from lwlockstat.summary import ReportOptions, Summary
 from lwlockstat.summary.evidence import KEPT_PILEUPS
 from lwlockstat.summary.groups import group_key
-from lwlockstat.tables.common import chosen_keys, query_text, with_group_columns
+from lwlockstat.tables.common import chosen_keys, with_group_columns
 from lwlockstat.tables.model import Column, Mark, Row, Table
 
 _COLUMNS = (
@@ -49,6 +49,6 @@ def _row(episode: Episode, summary: Summary) -> Row:
             holder_type=holder.backend_type,
             holder_wait_event=holder.wait_event,
             holder_query_id=holder.query_id,
-            holder_query=query_text(summary.names.queries, holder.query_id),
+            holder_query=summary.names.query(holder.query_id),
         )
     return row

@@ -4,8 +4,9 @@ from collections import Counter
 
 from lwlockstat.capture.causes import RelationRef
 from lwlockstat.findings.case import Case
-from lwlockstat.findings.finding import Finding, at_least, counted, sentences
-from lwlockstat.tables.instances import fast_path_limit, relation_name
+from lwlockstat.findings.finding import Finding, at_least, sentences
+from lwlockstat.summary.warnings import plural
+from lwlockstat.tables.instances import fast_path_limit
 
 LOCKS = ("LockManager",)
 
@@ -19,7 +20,7 @@ def explain(case: Case) -> Finding:
         partitions[row.instance] += row.wait_ns
         if row.relation:
             known = case.summary.names.relations.get(row.relation)
-            name = (known and known.table) or relation_name(row.relation, case.summary.names)
+            name = (known and known.table) or case.summary.names.relation(row.relation)
             tables[name] += row.wait_ns
             heaviest.setdefault(name, row.relation)
     if rows and tables.total() < lost / 10:
@@ -31,8 +32,8 @@ def explain(case: Case) -> Finding:
         indexes, parts = (known.indexes or 0, known.partitions or 0) if known else (0, 0)
         partitioned = parts > 0
         overflows = limit is not None and (1 + indexes) * (1 + parts) > limit
-        shape = [counted(parts, "partition")] * partitioned
-        shape += [counted(indexes, "index", "indexes") + " each" * partitioned] * bool(indexes)
+        shape = [plural(parts, "partition")] * partitioned
+        shape += [plural(indexes, "index", "indexes") + " each" * partitioned] * bool(indexes)
         evidence = f"{at_least(ns, lost)} is for locks on {name}"
         evidence += f", which has {' with '.join(shape)}." if shape else "."
     advice = sentences(

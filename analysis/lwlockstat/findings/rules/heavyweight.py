@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from lwlockstat.capture.samples import Blocker
 from lwlockstat.findings.case import Case
-from lwlockstat.findings.finding import Finding, counted, sentences
+from lwlockstat.findings.finding import Finding, sentences
+from lwlockstat.summary.warnings import plural
 
 _NOTIFY = (
     "A transaction that ran NOTIFY holds one lock for the whole cluster until its commit is "
@@ -30,7 +31,7 @@ def find(case: Case) -> Iterator[Finding]:
     )
     evidence = (
         f"{cost} At the worst look, PID {blocker.pid}{f' ({details})' if details else ''} held up "
-        f"{counted(blocker.waiters, 'session')} through {blocker.target or blocker.locktype}."
+        f"{plural(blocker.waiters, 'session')} through {blocker.target or blocker.locktype}."
     )
     yield Finding("heavyweight", f"Lock:{event}", lost, evidence, _advice(blocker))
 

@@ -6,7 +6,6 @@ from lwlockstat.capture.causes import RelationRef
 from lwlockstat.findings.case import Case
 from lwlockstat.findings.finding import Finding, at_least, sentences
 from lwlockstat.findings.rules import caches
-from lwlockstat.tables.instances import relation_name
 
 LOCKS = ("BufferContent",)
 
@@ -51,7 +50,7 @@ def explain(case: Case) -> Finding:
         where, ns, advice = f"block {block} of the {_MAPS[fork]}", page_ns, _SHARED_MAP
     else:
         where, ns = f"block {block}", page_ns
-    relation = f"{kind or 'relation'} {relation_name(ref, names)}"
+    relation = f"{kind or 'relation'} {names.relation(ref)}"
     evidence = f"{at_least(ns, lost)} is on {where} of {relation}."
     if case.on_standby:
         advice = sentences("Only replay changes pages here.", caches.from_primary(case), advice)

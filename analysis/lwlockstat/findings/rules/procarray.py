@@ -1,7 +1,8 @@
 """ProcArray: snapshots share the lock that the end of each write transaction needs alone."""
 
 from lwlockstat.findings.case import Case
-from lwlockstat.findings.finding import Finding, counted, sentences
+from lwlockstat.findings.finding import Finding, sentences
+from lwlockstat.summary.warnings import plural
 
 LOCKS = ("ProcArray", "ProcArrayGroupUpdate")
 
@@ -10,7 +11,7 @@ def explain(case: Case) -> Finding:
     clients = case.samples.peaks.get("client_backends")
     evidence = sentences(
         "Snapshots and the ends of write transactions compete for the list of processes.",
-        clients and f"There were up to {counted(clients, 'connection')}.",
+        clients and f"There were up to {plural(clients, 'connection')}.",
     )
     advice = sentences(
         "Use a pool with fewer connections, and batch small write transactions.",

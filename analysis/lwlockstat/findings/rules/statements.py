@@ -1,7 +1,8 @@
 """pg_stat_statements: adding or evicting an entry stops every other statement."""
 
 from lwlockstat.findings.case import Case
-from lwlockstat.findings.finding import Finding, counted, sentences
+from lwlockstat.findings.finding import Finding, sentences
+from lwlockstat.summary.warnings import plural
 
 LOCKS = ("pg_stat_statements",)
 
@@ -18,7 +19,7 @@ def explain(case: Case) -> Finding:
         return case.finding("statements", LOCKS, evidence, advice)
     evidence = sentences(
         "Each new statement takes this lock exclusively.",
-        evictions and f"Its table was full and evicted entries {counted(evictions, 'time')}.",
+        evictions and f"Its table was full and evicted entries {plural(evictions, 'time')}.",
     )
     advice = sentences(
         f"Raise {case.now('pg_stat_statements.max')}, which needs a restart, or send fewer "

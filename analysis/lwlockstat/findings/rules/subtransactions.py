@@ -1,8 +1,9 @@
 """The pg_subtrans cache, which readers need once a transaction has over 64 subtransactions."""
 
 from lwlockstat.findings.case import Case
-from lwlockstat.findings.finding import Finding, counted, sentences
+from lwlockstat.findings.finding import Finding, sentences
 from lwlockstat.findings.rules import caches
+from lwlockstat.summary.warnings import plural
 
 LOCKS = ("SubtransSLRU", "SubtransBuffer")
 
@@ -10,7 +11,7 @@ LOCKS = ("SubtransSLRU", "SubtransBuffer")
 def explain(case: Case) -> Finding:
     overflowed = case.samples.peaks.get("overflowed_backends")
     evidence = sentences(
-        f"{counted(overflowed, 'backend')} had overflowed the cache of 64 subtransactions, which "
+        f"{plural(overflowed, 'backend')} had overflowed the cache of 64 subtransactions, which "
         "sends readers to pg_subtrans."
         if overflowed
         else "Readers look in pg_subtrans when subtransactions have overflowed their snapshot.",

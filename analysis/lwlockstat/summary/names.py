@@ -1,0 +1,40 @@
+"""The names that captures give for relations, databases, users and queries."""
+
+from lwlockstat.capture.causes import RelationRef
+from lwlockstat.capture.samples import Catalog, RelationName
+
+
+class Names:
+    """Every Catalog record, the later over the earlier."""
+
+    def __init__(self) -> None:
+        self.relations: dict[RelationRef, RelationName] = {}
+        self.databases: dict[int, str] = {}
+        self.users: dict[int, str] = {}
+        self.queries: dict[int, str] = {}
+        # The run that named each relation; None once two runs have disagreed.
+        self._named_by: dict[RelationRef, int | None] = {}
+
+    def add(self, catalog: Catalog, run: int) -> None:
+        for relation in catalog.relations:
+            ref, known = relation.ref, self.relations.get(relation.ref)
+            namer = self._named_by.get(ref, run)
+            if namer == run or (known and known.name == relation.name):
+                self.relations[ref], self._named_by[ref] = relation, run
+            else:
+                # Two clusters use the same number. No name is better than the other's.
+                self.relations.pop(ref, None)
+                self._named_by[ref] = None
+        self.databases.update(catalog.databases)
+        self.users.update(catalog.users)
+        self.queries.update(catalog.queries)
+
+    def relation(self, ref: RelationRef) -> str:
+        if known := self.relations.get(ref):
+            return known.name
+        return f"oid {ref.oid}" if ref.oid is not None else f"filenode {ref.filenode}"
+
+    def query(self, query_id: object) -> str | None:
+        """A stored query on one line."""
+        text = self.queries.get(query_id) if isinstance(query_id, int) else None
+        return None if text is None else " ".join(text.split())
