@@ -51,10 +51,14 @@ _READ_ITEMS = "SELECT sum((SELECT n FROM items WHERE items.id = keys.id)) FROM k
 _COUNTERS = """
     CREATE TABLE counters (id int PRIMARY KEY, n bigint, padding text) WITH (fillfactor = {});
     INSERT INTO counters SELECT generate_series(0, 31), 0, repeat('x', {});"""
-# Without a cache, the sequence's own page is the next to be hot.
-_EVENTS = """
-    CREATE UNLOGGED TABLE events (id bigserial, source int, PRIMARY KEY ({}));
-    ALTER SEQUENCE events_id_seq CACHE {};"""
+_EVENTS = "CREATE UNLOGGED TABLE events (id bigserial PRIMARY KEY, source int);"
+# A new key alone moves the queue to extending the index, and no cache moves it to the sequence.
+_PARTITIONED_EVENTS = """
+    CREATE TABLE events (id bigserial, source int, PRIMARY KEY (source, id))
+        PARTITION BY LIST (source);
+    ALTER SEQUENCE events_id_seq CACHE 100000;""" + "".join(
+    f"CREATE UNLOGGED TABLE events_{n} PARTITION OF events FOR VALUES IN ({n});" for n in range(32)
+)
 _LOG = "CREATE TABLE log (client int, at timestamptz DEFAULT now());"
 _APPEND = "INSERT INTO log VALUES (:client_id)"
 _WIDE = """
@@ -97,10 +101,10 @@ SCENARIOS = {
         "every insert goes to the last page of an index on a serial column",
         "hot_page",
         "INSERT INTO events (source) SELECT :client_id FROM generate_series(1, 200)",
-        setup=_EVENTS.format("id", 1),
+        setup=_EVENTS,
         tables=_WITH_INSTANCES,
-        remedy="the key starts with a column that differs between clients, and ids are cached",
-        changes={"setup": _EVENTS.format("source, id", 1000)},
+        remedy="each client has a partition of its own, and the sequence a cache",
+        changes={"setup": _PARTITIONED_EVENTS},
     ),
     "wal-flush": Scenario(
         "tiny transactions, each of which waits for its commit to reach the disk",
