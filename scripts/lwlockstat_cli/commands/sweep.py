@@ -200,6 +200,7 @@ def _conclude(study: "Study", path: Path) -> None:
 
     folders = [path / variant.name for variant in study.variants]
     print_report(build_report(lwlockstat.load(*folders), ("scaling",)))
-    say(f"Every table and chart: {shlex.join(['lwlockstat', 'report', str(path)])} -o study.html")
+    page = ["lwlockstat", "report", str(path), "-o", f"{path.resolve().name}.html"]
+    say(f"Every table and chart: {shlex.join(page)}")
     if len(folders) > 1:
         say(f"What changed: {shlex.join(['lwlockstat', 'compare', *map(str, folders[:2])])}")

@@ -106,9 +106,10 @@ class Probing:
         self._collector = self.cluster.open(self._options, self._plan.schedule.interval)
         method, server, target = self._collector.method, self.cluster.info(), self.cluster.target
         whom = f"{len(target.pids)} of the backends of " if target.pids else ""
+        budget = f" (budget {self._options.budget * 100:g}%)" if self._options.budget else ""
         self.description = (
             f"{whom}PostgreSQL {server.version or '(version unknown)'} ({target}) "
-            f"at level {method.level} with {method.collector}"
+            f"at level {method.level}{budget} with {method.collector}"
         )
         self._opening = [new_header(method, server, self._plan.labels)]
         try:
