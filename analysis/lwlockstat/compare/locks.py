@@ -8,6 +8,7 @@ from lwlockstat.compare.changes import NOT_COMPARABLE, TOO_SMALL, Change, Figure
 from lwlockstat.compare.sides import Cell, Pair
 from lwlockstat.readers.lock_names import DYNAMIC, NAMES_IN_8_3, current_name, matching_key
 from lwlockstat.summary.locks import LockKey, LockTotal
+from lwlockstat.summary.timing import TimingTotal
 from lwlockstat.tables.model import NS_PER_MS
 
 PER_TRANSACTION, PER_SECOND, IN_TOTAL = "ms/txn", "ms/s", "ms"
@@ -63,6 +64,16 @@ def _is_estimate(cell: Cell) -> bool:
     )
 
 
+def _unresolved(cell: Cell, measure: str, names: LockNames) -> set[str]:
+    """The locks whose time is smaller than the uncertainty of the probe-cost correction."""
+    timings: dict[str, TimingTotal] = defaultdict(TimingTotal)
+    for repeat, _ in cell.traced:
+        for key, total in repeat.totals.locks.items():
+            if timing := getattr(total, measure):
+                timings[names[key.lock]].merge(timing)
+    return {name for name, timing in timings.items() if timing.below_resolution}
+
+
 def _methods(cell: Cell) -> set[tuple[str, str]]:
     traced = (run for run in cell.runs if run.totals_by_cycle)
     return {(run.level, run.header.method.collector) for run in traced}
@@ -104,10 +115,14 @@ def lock_changes(pair: Pair, names: LockNames) -> Iterator[Change]:
             continue
         is_hold = measure == "hold"
         estimated = (is_hold and _is_estimate(pair.before), is_hold and _is_estimate(pair.after))
+        unresolved = [_unresolved(cell, measure, names) for cell in (pair.before, pair.after)]
         # Probes lengthen the holds that they time, and sampling does not.
         unlike = is_hold and _methods(pair.before) != _methods(pair.after)
         for change in changes_by_subject(before, after, measure, unit, pair.clients):
-            change.estimated = estimated
+            change.estimated = (
+                estimated[0] or change.subject in unresolved[0],
+                estimated[1] or change.subject in unresolved[1],
+            )
             change.verdict = NOT_COMPARABLE if unlike else change.verdict
             yield change
 

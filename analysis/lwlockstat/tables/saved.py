@@ -1,15 +1,18 @@
 """Puts back what a saved table had and capture records cannot hold, such as percentiles."""
 
+from collections.abc import Iterable
 from datetime import datetime
 
 from lwlockstat.capture.header import SavedTable
 from lwlockstat.errors import LwlockstatError
+from lwlockstat.readers.cells import is_missing
 from lwlockstat.readers.sheet import SheetRow
 from lwlockstat.summary import ReportOptions, Summary
 from lwlockstat.tables.model import Column, Mark, Row, Table, Value
 
 # These are worked out from other rows too, so they are stale once a row was added or deleted.
 _RECOMPUTED = ("percent", "ratio", "peak", "flag", "acquire_nowait_", "tps_", "explained_s")
+_HOLD_PARTS = ("hold_error_ms", "hold_cpu_ms", "hold_blocked_ms", "hold_runqueue_ms")
 
 
 def restore(table: Table, summary: Summary, options: ReportOptions) -> None:
@@ -19,6 +22,8 @@ def restore(table: Table, summary: Summary, options: ReportOptions) -> None:
         if not table.rows and (names := sorted({each.name for each in saved.values() if each})):
             table.empty = f"The input is a saved table. Use --table {' or '.join(names)}."
         return
+    if table.name == "locks":
+        _forget_unsaved_hold_parts(table, same.values())
     source, first = next(iter(same.items()))
     changed = options.raw or options.since or options.until or options.fold_dynamic or options.study
     regrouped = not set(options.by) <= set(first.splits)
@@ -40,15 +45,40 @@ def restore(table: Table, summary: Summary, options: ReportOptions) -> None:
         table.warnings.append("Some saved values were lower bounds, and so are the sums of them.")
 
 
+def _forget_unsaved_hold_parts(table: Table, saved: Iterable[SavedTable]) -> None:
+    """An estimated hold is read as a sampled one, which has no way to leave a part out."""
+    cells = [row.cells for each in saved for row in each.rows]
+    estimates = [
+        each for each in cells if not _lacks(each, "hold_ms") and _lacks(each, "hold_count")
+    ]
+    shown = {row["lock"] for row in table.rows}
+    for name in _HOLD_PARTS:
+        lacking = {each.get("lock") for each in estimates if _lacks(each, name)}
+        for row in table.rows:
+            # A lock that was renamed or folded on the way cannot be told from the others.
+            if row["lock"] in lacking or not lacking <= shown:
+                row.set(name, None)
+
+
+def _lacks(cells: dict[str, str], name: str) -> bool:
+    return is_missing(cells.get(name, ""))
+
+
+def _key(row: Row, names: list[str]) -> tuple[str, ...]:
+    """A mean number of clients does not come back to the last digit."""
+    values = (row[name] for name in names)
+    return tuple(f"{v:.6g}" if isinstance(v, float) else str(v) for v in values)
+
+
 def _fill_in(table: Table, saved: list[Row]) -> None:
     keys = [column.name for column in table.data_columns() if column.key]
     if table.name == "waits" or len(saved) != len(table.rows):
         return
     by_key: dict[tuple[str, ...], list[Row]] = {}
     for row in saved:
-        by_key.setdefault(tuple(str(row[key]) for key in keys), []).append(row)
+        by_key.setdefault(_key(row, keys), []).append(row)
     for row in table.rows:
-        if matches := by_key.get(tuple(str(row[key]) for key in keys)):
+        if matches := by_key.get(_key(row, keys)):
             old = matches.pop(0)
             for name, value in old.values.items():
                 if value is not None and (row[name] is None or name == "file"):

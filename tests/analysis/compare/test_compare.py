@@ -176,3 +176,11 @@ def test_a_side_that_hung_is_not_just_one_that_waited_less():
     hung[1].waiting = [Waiting("WALWrite", 8, "exclusive", "E", 8, 9000 * MS)]
     table = compared([run(None, {"WALWrite": 4.0})], [hung])
     assert table.warnings[-1].startswith("AFTER: capture1 ended with long waits unfinished")
+
+
+def test_a_hold_that_is_mostly_probe_is_not_shown_as_exact():
+    short, long = (
+        [header(), interval(0, lock_row(hold=Timing(10, ns + 8000, 8000)))] for ns in (50, MS)
+    )
+    row = by_measure(compared([short], [long], "locks"))[None, "hold", "WALWrite"]
+    assert (row.marks.get("before"), row.marks.get("after")) == (Mark.ESTIMATE, None)

@@ -6,6 +6,7 @@ from lwlockstat import Mark, ReportOptions, UsageError, build_table
 from lwlockstat.capture.causes import BlameRow, Causes, Holder
 from lwlockstat.capture.interval import Interval, Spread, TimeRow
 from lwlockstat.capture.load import Load
+from tests.support.importing import table_in
 from tests.support.synthetic import (
     MS,
     cells,
@@ -60,3 +61,18 @@ def test_a_runs_throughput_is_neither_each_cycles_nor_a_repeat_for_each():
     with pytest.raises(UsageError, match="cycle"):
         build_table("scaling", summary)
     assert cells(build_table("scaling", summary, ReportOptions()), "tps", "repeats") == [(100, 1)]
+
+
+@pytest.mark.parametrize("by", [(), ("mode",)])
+def test_a_saved_hold_estimate_gains_no_parts(by):
+    saved = "lock,mode,hold_ms,hold_error_ms\nWALWrite,shared,30,2\n"
+    names = ("hold_ms", "hold_error_ms", "hold_cpu_ms", "hold_blocked_ms", "hold_runqueue_ms")
+    assert cells(table_in("locks", saved, by=by), *names) == [(30, 2, None, None, None)]
+
+
+def test_a_saved_run_with_a_mean_client_count_keeps_its_other_figures():
+    saved = (
+        "clients,command_count,handle_s,wait_count,wait_s,ready_s,traced_s\n"
+        "1.9999871234567,9,2.0,1,0.5,0.25,2.623456789\n"
+    )
+    assert cells(table_in("helicopter", saved), "ready_s") == [(0.25,)]
