@@ -17,7 +17,7 @@ from lwlockstat_probes.collectors import bpftrace
 from lwlockstat_probes.collectors.base import TraceOptions
 from lwlockstat_probes.collectors.bpftrace import BpftraceCollector, return_probes_can_kill
 from lwlockstat_probes.collectors.dtrace import DtraceCollector
-from lwlockstat_probes.collectors.script_files import script_directory
+from lwlockstat_probes.collectors.script_files import all_scripts, script_directory
 from lwlockstat_probes.collectors.script_ledger import Ledger
 from lwlockstat_probes.collectors.script_process import Report, ScriptProcess
 from tests.support.extension import Backend, force_waits
@@ -78,6 +78,14 @@ def test_only_numbers_from_the_symbol_table_reach_the_shells_arithmetic() -> Non
         check=True,
     )
     assert run.stderr == "--start-address=4096 --stop-address=4128\n"
+
+
+def test_scripts_that_name_frames_guard_against_bccs_stray_close() -> None:
+    texts = [path.read_text() for path in all_scripts().values() if path.suffix == ".bt"]
+    (first_line,) = (text.partition("\n")[0] for text in texts if re.search("ustack|usym", text))
+    assert "glibc.malloc.perturb=1:glibc.malloc.tcache_count=0" in first_line
+    # Kernels before 5.1 cut the line there.
+    assert len(first_line) < 128
 
 
 def test_a_tracer_that_fails_is_quoted() -> None:
