@@ -4,20 +4,18 @@ import contextlib
 import os
 import pwd
 import re
-import select
 import socket
 import struct
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 from lwlockstat_probes.sampling.endpoint import require_driver
-from lwlockstat_probes.sampling.session import APPLICATION_NAME, NotConnected, Session, one_line
+from lwlockstat_probes.sampling.login import DSN_HINT, log_in
+from lwlockstat_probes.sampling.session import NotConnected, Session
 from lwlockstat_probes.server import procfs
 from lwlockstat_probes.server.target import Target
 
-_HINT = "Pass --dsn with a role that has pg_read_all_stats."
 _PASSWD_LIMIT = 1 << 20
 _HELPER = Path(__file__).with_name("connect_as.py")
 
@@ -43,7 +41,9 @@ class OwnerEndpoint:
                 session.close()
             return self._open(self._login[0], database or self._login[1])
         except OSError as error:
-            raise NotConnected(f"cannot reach the local socket: {error.strerror}", _HINT) from None
+            raise NotConnected(
+                f"cannot reach the local socket: {error.strerror}", DSN_HINT
+            ) from None
 
     def is_stopping(self) -> bool:
         try:
@@ -78,13 +78,13 @@ class OwnerEndpoint:
         finally:
             template.close()
         if not others:
-            raise NotConnected("the cluster has no database but its templates", _HINT)
+            raise NotConnected("the cluster has no database but its templates", DSN_HINT)
         return self._open(role, others[0][0])
 
     def _open(self, role: str, database: str) -> Session:
         with socket.socket(socket.AF_UNIX) as client:
             self._connect_as_owner(client)
-            return _log_in(client, role, database)
+            return log_in(client, role, database)
 
     def _connect_as_owner(self, client: socket.socket) -> None:
         pid_file = procfs.read_pid_file(self._postmaster)
@@ -93,7 +93,7 @@ class OwnerEndpoint:
         if pid_file.stopping:
             raise NotConnected("the server is shutting down")
         if not (directory := pid_file.socket_directory):
-            raise NotConnected("the server has no Unix socket", _HINT)
+            raise NotConnected("the server has no Unix socket", DSN_HINT)
         if directory[0] not in "/@":
             directory = f"{procfs.working_directory(self._postmaster)}/{directory}"
         root = self._process / "root"
@@ -114,7 +114,7 @@ class OwnerEndpoint:
         if status != 0:
             raise OSError(status, os.strerror(status))
         if _listener_pid(client) != self._postmaster:
-            raise NotConnected(f"{path!r} is not the traced server's socket", _HINT)
+            raise NotConnected(f"{path!r} is not the traced server's socket", DSN_HINT)
 
     def _effective(self, field: str) -> int:
         if not (ids := procfs.status_field(self._postmaster, field)):
@@ -159,53 +159,3 @@ def socket_directory_from_outside(target: Target) -> str | None:
 def _listener_pid(client: socket.socket) -> int:
     credentials = client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
     return int(struct.unpack("3i", credentials)[0])
-
-
-def _log_in(client: socket.socket, role: str, database: str) -> Session:
-    """libpq cannot adopt a socket, so start it on a stand-in and swap ours in before it writes.
-
-    There is no timeout: on a hung server, each abandoned attempt would leave a backend behind.
-    """
-    import psycopg
-    from psycopg import pq
-    from psycopg.conninfo import make_conninfo
-
-    with (
-        tempfile.TemporaryDirectory(prefix="lwlockstat-", dir="/tmp") as directory,
-        socket.socket(socket.AF_UNIX) as listener,
-    ):
-        listener.bind(f"{directory}/.s.PGSQL.5432")
-        listener.listen()
-        # Empty values override the PG* variables, which describe some other connection.
-        conninfo = make_conninfo(
-            host=directory,
-            hostaddr="",
-            port=5432,
-            user=role,
-            dbname=database,
-            password="",
-            passfile=f"{directory}/none",
-            options="",
-            channel_binding="disable",
-            gssencmode="disable",
-            target_session_attrs="any",
-            client_encoding="UTF8",
-            application_name=APPLICATION_NAME,
-        )
-        started = pq.PGconn.connect_start(conninfo.encode(errors="surrogateescape"))
-        state = pq.PollingStatus.FAILED
-        if started.status != pq.ConnStatus.BAD:
-            os.dup2(client.fileno(), started.socket, inheritable=False)
-            state = pq.PollingStatus.WRITING
-    while state in (pq.PollingStatus.READING, pq.PollingStatus.WRITING):
-        ready = select.poll()
-        reading = state == pq.PollingStatus.READING
-        ready.register(started.socket, select.POLLIN if reading else select.POLLOUT)
-        ready.poll()
-        state = pq.PollingStatus(started.connect_poll())
-    if state != pq.PollingStatus.OK:
-        message = one_line(started.error_message.decode(errors="replace"))
-        started.finish()
-        raise NotConnected(message.split('.s.PGSQL.5432" failed: ')[-1], _HINT)
-    started.nonblocking = 1
-    return Session(psycopg.Connection(started))
