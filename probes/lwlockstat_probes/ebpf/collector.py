@@ -1,7 +1,6 @@
 """The collector behind `--collector libbpf` and `--collector bcc`."""
 
 import errno
-import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -19,7 +18,7 @@ from lwlockstat_probes.ebpf.libbpf import PRIVILEGE_HINT
 from lwlockstat_probes.ebpf.links import Links
 from lwlockstat_probes.ebpf.program import Loader, Program, map_sizes
 from lwlockstat_probes.ebpf.syscalls import cpu_list
-from lwlockstat_probes.server import procfs
+from lwlockstat_probes.server import discover, procfs
 from lwlockstat_probes.server.server import Server
 
 MOST_PROCESSES = 16384
@@ -51,8 +50,6 @@ class EbpfCollector:
             commands=full or options.commands,
             flushes=options.flushes or (full and options.budget is None),
         )
-        # The disassembly is some 20 MB of cyclic garbage, and loading needs as much again.
-        gc.collect()
         self._settings = configure.make_settings(server, self._plan, options)
         self._program = Program(load(self._settings, map_sizes(self._settings, capacity)))
         try:
@@ -160,11 +157,13 @@ def _check(server: Server, options: TraceOptions) -> int:
                 "Try --level light or --collector bpftrace; `lwlockstat doctor` says more.",
             )
     # On most kernels an emulated call leaves the shadow stack behind, which kills the process.
-    if "shstk" in procfs.status_field(target.postmaster_pid, "x86_Thread_features"):
-        raise LwlockstatError(
-            "this server runs with a hardware shadow stack, which uprobes can upset",
-            "Start it without SHSTK in GLIBC_TUNABLES, or use `snapshot` or --dsn.",
-        )
+    for trapped in (target, *(() if target.pids else discover.clusters_sharing_binary(target))):
+        if procfs.has_shadow_stack(trapped.postmaster_pid):
+            raise LwlockstatError(
+                f"the server with {trapped} runs with a hardware shadow stack, which probes on "
+                "its binary can upset",
+                "Start it without SHSTK in GLIBC_TUNABLES, or use `snapshot` or --dsn.",
+            )
     if len(target.pids or ()) > MOST_CHOSEN:
         raise LwlockstatError(
             f"at most {MOST_CHOSEN} backends can be chosen", "Trace the whole cluster instead."

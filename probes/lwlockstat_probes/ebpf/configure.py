@@ -1,7 +1,6 @@
 """Turning a server's layout and its binary's plan into what the BPF programs read."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from lwlockstat_probes.binary.elf import ElfImage
@@ -12,9 +11,9 @@ from lwlockstat_probes.ebpf.abi import native, new
 from lwlockstat_probes.ebpf.links import Place
 from lwlockstat_probes.ebpf.program import Program
 from lwlockstat_probes.ebpf.syscalls import cpu_list
+from lwlockstat_probes.server import procfs
 from lwlockstat_probes.server.server import Server
 
-_INITIAL_PID_NAMESPACE = 0xEFFFFFFC
 _MOST_SHARDS = 32
 _NO_BACKEND_TYPE = 0xFFFFFFFF
 
@@ -23,7 +22,6 @@ def make_settings(server: Server, plan: Plan, options: TraceOptions) -> Any:
     layout, bias = server.layout, server.load_bias
     full, budgeted = options.level == "full", options.budget is not None
     commands = plan.has(Event.READ_END)
-    namespace = Path("/proc/self/ns/pid").stat().st_ino
     shards = min(1 << (len(cpu_list("possible")) - 1).bit_length(), _MOST_SHARDS)
     client = server.client_backend_type
     return new(
@@ -51,7 +49,7 @@ def make_settings(server: Server, plan: Plan, options: TraceOptions) -> Any:
         client_backend_type=_NO_BACKEND_TYPE if client is None else client,
         phase_depth=min((call.depth for call in plan.phase_calls), default=0),
         message_depth=plan.message_depth,
-        pid_namespace=0 if namespace == _INITIAL_PID_NAMESPACE else namespace,
+        pid_namespace=procfs.own_pid_namespace() or 0,
         shard_mask=shards - 1,
         lock_calls=full,
         commands=commands,

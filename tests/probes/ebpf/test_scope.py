@@ -9,10 +9,12 @@ import pytest
 from pytest import approx
 
 from lwlockstat import Mark
+from lwlockstat.errors import LwlockstatError
 from lwlockstat_cli.cluster import Program
 from lwlockstat_probes.collectors.base import TraceOptions
 from lwlockstat_probes.ebpf import libbpf, links
 from lwlockstat_probes.ebpf.collector import EbpfCollector
+from lwlockstat_probes.server import procfs
 from tests.support.extension import force_waits, statement
 from tests.support.inspection import server_of
 from tests.support.tracing import tracing
@@ -38,6 +40,18 @@ def test_a_second_cluster_on_the_same_binary_contributes_nothing(
         force_waits(connect(cluster), connect(cluster), count=3)
     assert trace.rows(lock="test_beta") == []
     assert trace.total("wait_count", lock="test_alpha") == 3
+
+
+def test_a_shadow_stack_in_any_cluster_that_would_trap_is_refused(
+    cluster, make_cluster, make_collector, connect, monkeypatch
+):
+    other = make_cluster(copy=cluster.copy)
+    monkeypatch.setattr(procfs, "has_shadow_stack", lambda pid: pid == other.pid)
+    for refused in (cluster, other):
+        with pytest.raises(LwlockstatError, match=rf"PID {other.pid}\b.* shadow stack"):
+            EbpfCollector("libbpf", libbpf.load, server_of(refused), TraceOptions())
+    backend = connect(cluster).pid
+    assert make_collector(cluster, backend).method.pids == [backend]
 
 
 def test_only_chosen_backends_are_counted_or_trapped(cluster, connect, make_collector):
