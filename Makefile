@@ -18,6 +18,7 @@ SHELL_FILES = .ci/run $(shell find bpftrace dtrace probes scripts tests -name '*
 
 setup: packages .venv/installed
 	@$(MAKE) --silent -C probes/bpf
+	@"$(BIN)/python" -m compileall -q analysis probes/lwlockstat_probes scripts/lwlockstat_cli
 
 packages:
 	@scripts/setup.sh base

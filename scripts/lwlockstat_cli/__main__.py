@@ -1,3 +1,21 @@
-from lwlockstat_cli.main import main
+"""The entry point, which imports nothing until it can handle Ctrl-C."""
 
-main()
+import gc
+import sys
+
+
+def start() -> None:
+    try:
+        # Imports make many objects and little garbage.
+        gc.disable()
+        from lwlockstat_cli.main import main
+
+        gc.freeze()
+        gc.enable()
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    start()

@@ -1,4 +1,4 @@
-"""The entry point: finds the subcommand, and turns failures into messages and statuses."""
+"""Finds the subcommand, and turns failures into messages and statuses."""
 
 import contextlib
 import importlib

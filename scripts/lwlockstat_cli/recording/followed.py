@@ -2,6 +2,8 @@
 
 import ctypes
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from lwlockstat.capture.header import ServerInfo
@@ -19,17 +21,16 @@ class FollowedCluster:
         self._collector = collector
 
     def open(self, options: TraceOptions, interval_s: float) -> Collector:
-        from lwlockstat_probes.collectors.choose import open_collector
-        from lwlockstat_probes.server.server import Server
+        with _collecting_garbage_afterwards():
+            from lwlockstat_probes.collectors.choose import open_collector
+            from lwlockstat_probes.server.server import Server
 
-        self._segment = _shared_segment(self.target)
-        self._postmaster = _identities((self.target.postmaster_pid,))
-        self._backends = _identities(self.target.pids or ())
-        self._server = Server(self.target)
-        options = replace(options, interval_s=interval_s)
-        collector = open_collector(self._collector, self._server, options)
-        _release_memory()
-        return collector
+            self._segment = _shared_segment(self.target)
+            self._postmaster = _identities((self.target.postmaster_pid,))
+            self._backends = _identities(self.target.pids or ())
+            self._server = Server(self.target)
+            options = replace(options, interval_s=interval_s)
+            return open_collector(self._collector, self._server, options)
 
     def info(self) -> ServerInfo:
         return self._server.info()
@@ -65,8 +66,17 @@ class FollowedCluster:
         return discover.clusters_sharing_binary(self.target)
 
 
-def _release_memory() -> None:
-    """Disassembling and loading leave tens of megabytes that glibc would keep for good."""
+@contextmanager
+def _collecting_garbage_afterwards() -> Iterator[None]:
+    """Disassembling and loading leave tens of megabytes that glibc would keep for good.
+
+    Collecting as they go would only slow start-up.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
     gc.collect()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
