@@ -115,7 +115,7 @@ static __always_inline void on_switch_out(struct hit *hit, struct task_clocks cl
 	struct process *process = hit->process;
 
 	if (settings.buffer_usage)
-		count_work(hit, ran_for(process, clocks));
+		count_work_at_switch(hit, ran_for(process, clocks));
 	settle(hit, clocks);
 	process->off_since = hit->now.ns;
 	process->on_since = 0;

@@ -254,6 +254,7 @@ struct process {
 	uint64_t born;
 	uint64_t main_frame; /* where PostgresMain's return address is; 0 outside it */
 	uint64_t probe_ns;
+	uint64_t work_counted_ns; /* at a switch */
 	uint32_t work;
 	uint32_t work_burst; /* the burst that it was in when its work was last counted */
 	uint32_t hits;

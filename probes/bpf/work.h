@@ -25,6 +25,18 @@ static __always_inline void count_work(struct hit *hit, uint64_t cpu_ns)
 	process->work_burst = burst;
 }
 
+/* The counters only grow, so outside a burst a busy process can be spared most of the reads. */
+static __always_inline void count_work_at_switch(struct hit *hit, uint64_t cpu_ns)
+{
+	enum { LONGEST_LAG_NS = 20000000 };
+	struct process *process = hit->process;
+
+	if (!process->work_burst && hit->now.ns - process->work_counted_ns < LONGEST_LAG_NS)
+		return;
+	process->work_counted_ns = hit->now.ns;
+	count_work(hit, cpu_ns);
+}
+
 /* Ticks and switches can be further apart than a burst is long, so its probes count work too. */
 static __always_inline void count_burst_hit(struct hit *hit)
 {
