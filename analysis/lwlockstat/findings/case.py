@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from lwlockstat.capture.causes import InstanceRow
+from lwlockstat.capture.snapshot import LockState, Snapshot
 from lwlockstat.findings.finding import Finding, percent, sentences
 from lwlockstat.readers.lock_names import matching_key
 from lwlockstat.render.cells import format_duration, three_digits
@@ -73,6 +74,41 @@ class Case:
 
     def has_run(self, number: int) -> bool:
         return any(run.number == number for run in self.group.runs)
+
+    @cached_property
+    def stopped_holders(self) -> list[tuple[Snapshot, LockState]]:
+        """Those that an opening snapshot found stopped. The latest snapshot comes first."""
+        awaited = {gauge.lock for gauge in self.totals.waiting}
+        lasted = {gauge.lock for gauge in self.totals.stuck}
+        lasted |= {lock for lock in awaited if not self.waits[lock]}
+        return [
+            (snapshot, each)
+            for snapshot, run in reversed(self.summary.evidence.snapshots)
+            for each in snapshot.locks
+            if self.has_run(run) and each.state == "holding"
+            # strace stops a process at each system call, so `t` alone proves nothing.
+            if each.kernel_state == "T" or (each.kernel_state == "t" and each.lock in lasted)
+            # A snapshot belongs to a whole run, and says nothing of its calm cycles.
+            if "cycle" not in self.group.key or each.lock in lasted
+        ]
+
+    def was_stopped(self, pid: int) -> bool:
+        return any(pid in (each.pid, each.server_pid) for _, each in self.stopped_holders)
+
+    @cached_property
+    def clients(self) -> float | None:
+        """The most connections that any source tells of."""
+        counts = [self.samples.peaks.get("client_backends")]
+        counts += [run.clients for run in self.group.runs]
+        for run, totals in self.group.parts:
+            lifetime_ns = totals.whole("clients.lifetime_ns")
+            if lifetime_ns and totals.seconds and not run.header.method.pids:
+                counts.append(round(lifetime_ns / 1e9 / totals.seconds))
+        return max(filter(None, counts), default=None)
+
+    def has_more_clients_than(self, count: int) -> bool:
+        """Assumed, when the input does not count them."""
+        return self.clients is None or self.clients > count
 
     def setting(self, name: str) -> str | None:
         return self.agreed(lambda run: run.setting(name))

@@ -76,8 +76,7 @@ def _walk(root: int, behind: dict[int, list[int]]) -> dict[int, int]:
     return depths
 
 
-def describe_root(chain: Chain, by_pid: dict[int, list[LockState]]) -> str:
-    process = by_pid[chain.root][0]
+def describe_process(process: LockState) -> str:
     details = [
         process.backend_type,
         process.server_pid and f"PID {process.server_pid} in its container",
@@ -85,11 +84,15 @@ def describe_root(chain: Chain, by_pid: dict[int, list[LockState]]) -> str:
         f"wait event {process.wait_event}" if process.wait_event else "no wait event",
         process.query_id and f"query ID {process.query_id}",
     ]
+    return f"{process.pid} ({', '.join(str(each) for each in details if each)})"
+
+
+def describe_root(chain: Chain, by_pid: dict[int, list[LockState]]) -> str:
     waiters = [lock for pid, depth in chain.members if depth == 1 for lock in by_pid[pid]]
     names = dict.fromkeys(lock.lock for lock in waiters if chain.root in lock.blocked_by)
     behind = plural(len(chain.members) - 1, "process", "processes")
     return (
-        f"Root holder {chain.root} ({', '.join(str(each) for each in details if each)}) "
+        f"Root holder {describe_process(by_pid[chain.root][0])} "
         f"holds up {behind} through {', '.join(names)}."
     )
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from lwlockstat.findings.case import FEWEST_SAMPLES, LEAST_SHARE, SPIN_DELAY, Case
 from lwlockstat.findings.finding import Finding, percent, sentences
 from lwlockstat.findings.rules import preemption
+from lwlockstat.summary.warnings import plural
 
 _DOMINANT = 0.3
 _ADVICE = {
@@ -38,11 +39,7 @@ def _verdict(case: Case) -> Iterator[Finding]:
     probed = any(run.probed for run in case.group.runs)
     if not (case.sampled or probed or any(total.wait for total in case.totals.locks.values())):
         return
-    cost = case.cost(lost) if lost else "nobody was seen waiting for one."
-    if case.matters(lost):
-        opening = f"No single LWLock stands out, but together they had {cost}"
-    else:
-        opening = f"LWLocks are not the problem: {cost}"
+    opening = _opening(case)
     parts = sorted(_parts(case), key=lambda part: -part[0])
     whole = sum(amount for amount, _, _ in parts) + lost
     named = [f"{percent(n, whole)} {text}" for n, _, text in parts[:3] if n and n >= whole / 100]
@@ -57,6 +54,20 @@ def _verdict(case: Case) -> Iterator[Finding]:
     yield Finding(
         "healthy", None, 0, sentences(opening, where, preemption.throttling(case)), advice
     )
+
+
+def _opening(case: Case) -> str:
+    lost = case.waits.total()
+    if case.matters(lost):
+        return f"No single LWLock stands out, but together they had {case.cost(lost)}"
+    if lost and case.knows_active and lost >= LEAST_SHARE * case.active:
+        return f"LWLocks cost some time, but hold up few processes: {case.cost(lost)}"
+    if lost:
+        return f"LWLocks are not the problem: {case.cost(lost)}"
+    if waiters := sum(gauge.waiters for gauge in case.totals.waiting):
+        unfinished = plural(waiters, "process was", "processes were")
+        return f"No wait for an LWLock ended, but {unfinished} waiting when tracing did."
+    return "LWLocks are not the problem: nobody was seen waiting for one."
 
 
 def _doubt(case: Case) -> tuple[str, str] | None:

@@ -26,4 +26,5 @@ def percent(part: float, whole: float) -> str:
 
 def at_least(part: float, whole: float) -> str:
     """For causes, whose lightest keys were not kept. Rounds down."""
-    return f"At least {min(int(100 * part / whole), 100)}%"
+    share = int(100 * part / whole)
+    return "All of it" if share >= 100 else f"At least {share}%" if share else "Some of it"

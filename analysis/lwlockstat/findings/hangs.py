@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator
 
-from lwlockstat.capture.snapshot import Snapshot
+from lwlockstat.capture.snapshot import LockState, Snapshot
 from lwlockstat.findings.case import Case
-from lwlockstat.findings.chains import describe_hang
+from lwlockstat.findings.chains import describe_hang, describe_process
 from lwlockstat.findings.episodes import Episode
 from lwlockstat.findings.finding import Finding, sentences
-from lwlockstat.render.cells import format_duration
+from lwlockstat.render.cells import format_duration, format_instant
 from lwlockstat.summary.warnings import plural
 
 _DEADLOCKED = (
@@ -19,19 +19,32 @@ _STUCK = (
     "Look at the root holder, since the waiters cannot be cancelled. `lwlockstat snapshot` shows "
     "whether it is still there. Do not kill -9 it: that restarts the whole server."
 )
+_STOPPED = (
+    "Resume it with `kill -CONT {pid}`, or detach the debugger, if `lwlockstat snapshot` shows it "
+    "still stopped. Do not kill -9 it: that restarts the whole server."
+)
+BEHIND_STOPPED = "That process was stopped when tracing began, as told above. Deal with that first."
 
 
 def find(case: Case, episodes: list[Episode]) -> Iterator[Finding]:
     stuck = case.totals.stuck
     # Any busy server has a few waiters at a given moment; a hang has them still.
     lasted = {gauge.lock for gauge in stuck if gauge.lower_bound}
-    for snapshot, run in reversed(case.summary.evidence.snapshots):
-        lock = _hung_lock(snapshot, lasted) if case.has_run(run) else None
+    snapshots = [each for each in case.summary.evidence.snapshots if case.has_run(each.run)]
+    stopped = _stopped(case, episodes) if case.stopped_holders else None
+    for snapshot, _ in reversed(snapshots):
+        if stopped and not snapshot.deadlocks:
+            continue
+        lock = _hung_lock(snapshot, lasted)
         if lock and (facts := describe_hang(snapshot)):
             evidence = sentences("The server was stuck before tracing began.", *facts)
             advice = _DEADLOCKED if snapshot.deadlocks else _STUCK
             yield Finding("hang", lock, math.inf, evidence, advice)
-            return
+            stuck = []
+            break
+    if stopped:
+        yield stopped
+        stuck = [gauge for gauge in stuck if gauge.lock != stopped.lock]
     if stuck and not any(each.ongoing for each in episodes):
         oldest = max(stuck, key=lambda gauge: gauge.oldest_ns)
         waiters = sum(gauge.waiters for gauge in stuck if gauge.lock == oldest.lock)
@@ -40,6 +53,34 @@ def find(case: Case, episodes: list[Episode]) -> Iterator[Finding]:
             f"least {format_duration(oldest.oldest_ns)} in one case."
         )
         yield Finding("hang", oldest.lock, math.inf, evidence, _STUCK)
+
+
+def _stopped(case: Case, episodes: list[Episode]) -> Finding:
+    """It needs no long waiter: most of its victims may be queued for its heavyweight locks."""
+
+    def waiters(lock: str) -> int:
+        return sum(gauge.waiters for gauge in case.totals.waiting if gauge.lock == lock)
+
+    def behind(snapshot: Snapshot, holder: LockState) -> int:
+        return len({each.pid for each in snapshot.locks if holder.pid in each.blocked_by})
+
+    snapshot, holder = max(
+        case.stopped_holders, key=lambda each: (behind(*each), waiters(each[1].lock))
+    )
+    own = [e for e in episodes if e.began_earlier and e.holder and e.holder.pid == holder.pid]
+    ended = bool(own) and not any(each.ongoing for each in own)
+    at_first, at_last = behind(snapshot, holder), waiters(holder.lock)
+    evidence = sentences(
+        f"Root holder {describe_process(holder)} held the lock when tracing began, at "
+        f"{format_instant(snapshot.at)}. A stopped process releases nothing.",
+        at_first and f"It held up {plural(at_first, 'process', 'processes')} then.",
+        ended and f"The stall ended at {format_instant(max(each.end for each in own))}.",
+        not ended
+        and at_last
+        and f"Tracing ended with {plural(at_last, 'process', 'processes')} waiting for the lock.",
+    )
+    advice = "Find out what stopped it: a signal or a debugger." if ended else _STOPPED
+    return Finding("hang", holder.lock, math.inf, evidence, advice.format(pid=holder.pid))
 
 
 def _hung_lock(snapshot: Snapshot, lasted: set[str]) -> str | None:

@@ -60,7 +60,9 @@ def _judge_stall(whole: Case, episode: Episode) -> Finding:
     event = episode.holder.wait_event or "" if episode.holder else ""
     if episode.has_one_holder:
         # One process kept the lock; what usually contends it is beside the point.
-        if event.startswith("IO:"):
+        if episode.holder and whole.was_stopped(episode.holder.pid):
+            finding.advice = hangs.BEHIND_STOPPED
+        elif event.startswith("IO:"):
             finding.advice = "The holder was waiting for storage. Check its latency at that time."
         elif event.startswith("LWLock:"):
             finding.advice = f"The holder was itself waiting, for {event}. Look at that lock first."

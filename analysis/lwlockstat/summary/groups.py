@@ -39,7 +39,19 @@ class Group:
 
     @cached_property
     def totals(self) -> Totals:
-        return Totals.merged(totals for _, totals in self.parts)
+        merged = Totals.merged(totals for _, totals in self.parts)
+        merged.waiting = [gauge for _, totals in self.latest_parts for gauge in totals.waiting]
+        return merged
+
+    @cached_property
+    def latest_parts(self) -> list[tuple[Run, Totals]]:
+        """Each server's last part, whose gauges replace that server's earlier ones."""
+        traced = [part for part in self.parts if part[1].intervals and part[0].level != "sql"]
+        latest: list[tuple[Run, Totals]] = []
+        for run, totals in sorted(traced, key=lambda part: part[1].end or 0)[::-1]:
+            if not any(later.same_server(run) for later, _ in latest):
+                latest.append((run, totals))
+        return latest
 
     @cached_property
     def lock_seconds(self) -> float | None:

@@ -71,11 +71,25 @@ class Run:
     def continues_with(self, header: Header) -> bool:
         return _identity(header) == _identity(self.header)
 
+    def same_server(self, earlier: "Run") -> bool:
+        """A restart changes the postmaster. Containers may differ in nothing else, but overlap."""
+        if _address(self.header) != _address(earlier.header):
+            return False
+        ours, theirs = self.header.server, earlier.header.server
+        if not (ours and theirs) or ours.postmaster_pid == theirs.postmaster_pid:
+            return True
+        return self.start is None or earlier.end is None or self.start >= earlier.end
+
     def cover(self, start: float, seconds: float) -> None:
         if self.start is None or start < self.start:
             self.start = start
         if self.end is None or start + seconds > self.end:
             self.end = start + seconds
+
+
+def _address(header: Header) -> tuple[object, ...]:
+    host, server = header.host, header.server
+    return host and host.name, server and (server.data_directory, server.port)
 
 
 def _identity(header: Header) -> tuple[object, ...]:

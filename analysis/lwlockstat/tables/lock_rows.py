@@ -46,12 +46,10 @@ def lock_entries(group: Group, options: ReportOptions, default: tuple[str, ...])
         entries[key].lock_ids.add(lock_id)
         return entries[key]
 
-    parts = traced_parts(group)
-    for run, totals in parts:
+    for run, totals in traced_parts(group):
         for key, total in totals.locks.items():
             entry(run, *key).total.merge(total)
-    if parts:
-        run, last = max(reversed(parts), key=lambda part: part[1].end or 0)
+    for run, last in group.latest_parts:
         for gauge in last.waiting:
             entry(run, gauge.lock, gauge.lock_id, gauge.mode, gauge.phase).waiting.append(gauge)
     return list(entries.values())

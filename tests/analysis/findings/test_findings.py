@@ -264,3 +264,31 @@ def test_one_hot_partition_is_told_from_many(lock, cause, wanted):
 def test_the_statements_table_is_enlarged_only_if_it_evicts(evictions, wanted):
     stats = ServerStats(START, 10, statement_deallocs=evictions)
     assert wanted in top({"pg_stat_statements": 20}, stats)["advice"]
+
+
+def test_a_large_share_of_a_small_active_time_is_not_dismissed():
+    assert top({"mine": 2}, cpu=8, runqueue=200)["evidence"].startswith(
+        "LWLocks cost some time, but hold up few processes: 2.00s of waiting (20% of active time"
+    )
+
+
+@pytest.mark.parametrize(("seconds", "wanted"), [(20, "All of it is"), (0.1, "Some of it is")])
+def test_a_share_at_either_end_is_put_in_words(seconds, wanted):
+    ref = RelationRef(5, tablespace=1663, filenode=16384)
+    rows = [InstanceRow("BufferContent", 1, int(seconds * S), "b", ref, "main", 3)]
+    assert wanted in top({"BufferContent": 20}, causes=Causes(instances=rows))["evidence"]
+
+
+@pytest.mark.parametrize("clients", [1, 2, 50])
+@pytest.mark.parametrize("throttled_s", [0, 4])
+def test_pooling_is_advised_only_for_many_clients(clients, throttled_s):
+    stats = ServerStats(START, 10, client_backends=clients)
+    system = SystemStats(START, 10, throttled_s=throttled_s)
+    rows = table_of("findings", capture({"ProcArray": 5}, stats, system, runqueue=90)).rows
+    assert ["pool" in row["advice"].lower() for row in rows] == [clients > 2] * 2
+
+
+def test_a_hint_to_connect_names_both_flags():
+    assert "--connect or --dsn" in table_of("findings", blocked_by(None)).rows[0]["advice"]
+    for name in ("waits", "writers", "scaling"):
+        assert "--connect or --dsn" in table_of(name, capture({})).empty

@@ -3,7 +3,8 @@
 import pytest
 
 from lwlockstat.capture.causes import Causes, Holder, LongWait, Pileup
-from lwlockstat.capture.interval import Waiting
+from lwlockstat.capture.interval import TimeRow, Waiting
+from lwlockstat.capture.samples import Blocker, ServerStats
 from lwlockstat.capture.snapshot import LockState, Snapshot
 from lwlockstat.tables.model import Mark
 from tests.support.synthetic import START, cells, header, interval, lock_row, spans, table_of
@@ -114,3 +115,52 @@ def test_a_wait_that_never_ends_is_a_hang_without_looks_or_a_snapshot():
     (row,) = table_of("findings", capture([], waiting=[gauge])).rows
     assert (row["cause"], row["lock"]) == ("hang", "WALWrite")
     assert "2 processes still waiting, for at least 4.00s" in row["evidence"]
+
+
+def holding(kernel_state):
+    return Snapshot(START, [LockState(77, "holding", "WALWrite", kernel_state=kernel_state)])
+
+
+@pytest.mark.parametrize("kernel_state", ["T", "t"])
+def test_a_stopped_holder_leads_though_its_victims_wait_for_its_transaction(kernel_state):
+    gauge = Waiting("WALWrite", 8, "exclusive", "-", 1, S // 2)
+    time = [TimeRow("blocked", 70 * S, "Lock", "transactionid")]
+    stats = ServerStats(START, 10, blockers=[Blocker(77, 7, "transactionid")])
+    records = [header("light"), holding(kernel_state), interval(0, waiting=[gauge], time=time)]
+    hang, heavyweight = table_of("findings", [*records, stats]).rows
+    assert (hang["cause"], hang["lock"]) == ("hang", "WALWrite")
+    assert "Root holder 77 (stopped" in hang["evidence"]
+    assert "kill -CONT 77" in hang["advice"]
+    assert "was stopped" in heavyweight["advice"]
+
+
+def test_a_holder_that_was_resumed_is_not_blamed_on_storage():
+    hang, stall = table_of("findings", [*capture(held(0, 4)), holding("T")]).rows
+    assert "The stall ended" in hang["evidence"]
+    assert "was stopped" in stall["advice"]
+
+
+def test_a_holder_under_strace_is_no_hang():
+    assert cells(table_of("findings", [*capture([]), holding("t")]), "cause") == [("healthy",)]
+
+
+def test_an_unfinished_wait_is_somebody_waiting():
+    gauge = Waiting("WALWrite", 8, "exclusive", "E", 1, S // 2)
+    (row,) = table_of("findings", capture([], waiting=[gauge])).rows
+    assert "1 process was waiting" in row["evidence"]
+
+
+@pytest.mark.parametrize(
+    ("field", "number", "waiters"),
+    [("port", 0, 5), ("port", 3, 5), ("postmaster_pid", 0, 5), ("postmaster_pid", 3, 3)],
+)
+def test_each_servers_latest_gauge_counts(field, number, waiters):
+    def server(name, number, waiters):
+        first = header("light")
+        setattr(first.server, field, name)
+        gauge = Waiting("WALWrite", 8, "exclusive", "E", waiters, 4 * S)
+        return [first, interval(number, waiting=[gauge])]
+
+    both = server(1, 0, 2), server(2, number, 3)
+    assert cells(table_of("locks", *both), "waiting_now") == [(waiters,)]
+    assert f"{waiters} processes still waiting" in table_of("findings", *both).rows[0]["evidence"]

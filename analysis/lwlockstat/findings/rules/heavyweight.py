@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from lwlockstat.capture.samples import Blocker
 from lwlockstat.findings.case import Case
 from lwlockstat.findings.finding import Finding, sentences
+from lwlockstat.findings.hangs import BEHIND_STOPPED
 from lwlockstat.summary.warnings import plural
 
 _NOTIFY = (
     "A transaction that ran NOTIFY holds one lock for the whole cluster until its commit is "
     "flushed. Notify from fewer transactions, such as one that batches them, or use a queue."
 )
-_UNSEEN = "No root blocker was seen. Record with --dsn, or ask pg_blocking_pids()."
+_UNSEEN = "No root blocker was seen. Record with --connect or --dsn, or ask pg_blocking_pids()."
 _EXTEND = "Sessions queue to add pages to one table or index. Load it from fewer, or partition it."
 
 
@@ -33,7 +34,8 @@ def find(case: Case) -> Iterator[Finding]:
         f"{cost} At the worst look, PID {blocker.pid}{f' ({details})' if details else ''} held up "
         f"{plural(blocker.waiters, 'session')} through {blocker.target or blocker.locktype}."
     )
-    yield Finding("heavyweight", f"Lock:{event}", lost, evidence, _advice(blocker))
+    advice = BEHIND_STOPPED if case.was_stopped(blocker.pid) else _advice(blocker)
+    yield Finding("heavyweight", f"Lock:{event}", lost, evidence, advice)
 
 
 def _worst_blocker(case: Case) -> Blocker | None:

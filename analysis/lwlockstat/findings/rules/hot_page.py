@@ -21,8 +21,8 @@ _ADVICE = {
 _MAPS = {"fsm": "free space map", "vm": "visibility map"}
 _SHARED_MAP = "Partition the table, which gives each partition its own map, or use fewer writers."
 _UNKNOWN = (
-    "Find the page with `--table instances`, from a recording with --dsn. Spread a table's busy "
-    "rows over more pages; for an index, avoid keys that only ascend."
+    "Find the page with `--table instances`, from a recording with --connect or --dsn. "
+    "Spread a table's busy rows over more pages; for an index, avoid keys that only ascend."
 )
 
 

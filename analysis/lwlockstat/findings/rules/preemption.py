@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from lwlockstat.findings.case import Case, is_lock
 from lwlockstat.findings.finding import Finding, sentences
 from lwlockstat.render.cells import format_duration, three_digits
+from lwlockstat.summary.warnings import plural
 
 _THROTTLED_SHARE = 0.05
+_CLIENTS_PER_CPU = 2
 
 
 def find(case: Case) -> Iterator[Finding]:
@@ -50,5 +52,12 @@ def throttling(case: Case) -> str | None:
 
 def advice(case: Case) -> str:
     if throttling(case):
-        return "Raise or remove the CPU limit, or pool connections to fit it."
+        pool = ", or pool connections to fit it" * case.has_more_clients_than(_CLIENTS_PER_CPU)
+        return f"Raise or remove the CPU limit{pool}."
+    cpus = case.agreed(lambda run: run.header.host.cpus if run.header.host else None)
+    if case.clients and not case.has_more_clients_than(_CLIENTS_PER_CPU * (cpus or 1)):
+        return (
+            f"With only {plural(case.clients, 'connection')}, look for what else uses the CPUs, "
+            "such as parallel workers or other programs on the host, or add CPUs."
+        )
     return "Pool connections down to about two active ones for each CPU, or add CPUs."

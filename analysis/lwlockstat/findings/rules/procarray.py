@@ -14,7 +14,9 @@ def explain(case: Case) -> Finding:
         clients and f"There were up to {plural(clients, 'connection')}.",
     )
     advice = sentences(
-        "Use a pool with fewer connections, and batch small write transactions.",
+        "Use a pool with fewer connections, and batch small write transactions."
+        if case.has_more_clients_than(2)
+        else "Batch small write transactions.",
         case.on_standby and "On a standby, it is replay of the primary's commits that competes.",
         case.by_version(14, "", "Snapshots are much cheaper from PostgreSQL 14."),
     )
