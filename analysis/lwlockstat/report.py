@@ -12,6 +12,8 @@ from lwlockstat.tables.registry import TABLES, build_table
 
 # What to show by default for input that has no lock data, the first that has rows.
 _WITHOUT_LOCKS = ("helicopter", "waits", "scaling", "latency", "writers")
+# Each of their rows is about one run, or one variant and client count.
+_NOT_SUMMED = ("helicopter", "scaling", "stalls", "longest", "snapshot")
 
 
 @dataclass
@@ -41,15 +43,39 @@ class Report:
 
 def build_report(summary: Summary, names: Sequence[str] = ()) -> Report:
     """The named tables, or else the findings and the default table."""
-    if names:
-        return Report(describe(summary), [build_table(name, summary) for name in names])
-    tables = [build_table(default_table(summary), summary)]
-    if tables[0].name != "findings" and not summary.options.study:
+    tables = [report_table(name, summary) for name in names or [default_table(summary)]]
+    if not names and tables[0].name != "findings" and not summary.options.study:
         # Sorting, row keys and limits are meant for the main table.
         options = replace(summary.options, by=(), sort=None, limit=None, min_count=0)
         findings = build_table("findings", summary, options)
         tables[:0] = [findings] if findings.rows else []
     return Report(describe(summary), tables)
+
+
+def report_table(name: str, summary: Summary) -> Table:
+    """With a warning if it sums runs that a sweep made in order to tell them apart."""
+    table = build_table(name, summary)
+    if table.rows and name not in _NOT_SUMMED and (keys := pooled_labels(summary)):
+        slowed = "variant" in keys and any(
+            run.labels.get("variant", "").endswith("+commands") for run in summary.runs
+        )
+        table.warnings.append(
+            f"This report sums runs that differ in {' and '.join(keys)}"
+            + ", including the +commands runs that per-message probes slowed" * slowed
+            + f". Keep them apart with --by {','.join((*summary.options.by, *keys))}, "
+            "or see --table scaling,helicopter."
+        )
+    return table
+
+
+def pooled_labels(summary: Summary) -> list[str]:
+    """The labels of a sweep that differ within some group."""
+    groups = summary.groups()
+    return [
+        key
+        for key in ("variant", "clients")
+        if any(len({run.labels.get(key) for run in group.runs}) > 1 for group in groups)
+    ]
 
 
 def default_table(summary: Summary) -> str:

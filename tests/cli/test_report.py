@@ -8,7 +8,8 @@ import duckdb
 import pytest
 
 import lwlockstat
-from tests.support import incident
+from lwlockstat.report import build_report
+from tests.support import incident, synthetic
 from tests.support.command import LWLOCKSTAT, run_lwlockstat
 
 
@@ -91,3 +92,19 @@ def test_duckdb_reads_the_parquet_of_every_interval(capture):
     assert worst == [(19, 15_000, incident.START + incident.STALL, 0, True, '{"variant": "a"}')]
     ids = database.execute("SELECT query_id FROM read_parquet(?)", [str(queries)]).fetchall()
     assert ids == [(incident.QUERY_ID,)] * 3
+
+
+def test_summing_a_sweeps_variants_is_warned_of():
+    def warnings(*names, **options):
+        runs = [
+            [
+                synthetic.header(labels={"variant": name}),
+                synthetic.interval(n, synthetic.full_row()),
+            ]
+            for n, name in enumerate(("a", "a+commands"))
+        ]
+        return " ".join(build_report(synthetic.summary_of(*runs, **options), names).warnings)
+
+    assert "the +commands runs" in warnings()
+    assert "--by variant," in warnings()
+    assert warnings(by=("variant",)) == warnings(by=("file",)) == warnings("helicopter") == ""

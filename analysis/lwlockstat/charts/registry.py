@@ -25,8 +25,10 @@ CHARTS = {
     "timeline": ChartEntry("timeline", (), "records with a clock"),
     "locks": ChartEntry("breakdowns", ("locks",), "lock waits or holds"),
     "time": ChartEntry("breakdowns", ("time",), "a capture from the libbpf collector"),
-    "waits": ChartEntry("breakdowns", ("waits",), "sampled wait events (record --dsn)"),
-    "writers": ChartEntry("breakdowns", ("writers",), "buffer writes (record --dsn)"),
+    "waits": ChartEntry(
+        "breakdowns", ("waits",), "sampled wait events (record --connect or --dsn)"
+    ),
+    "writers": ChartEntry("breakdowns", ("writers",), "buffer writes (record --connect or --dsn)"),
     "scaling": ChartEntry("clients", ("scaling",), _RUNS),
     "throughput": ChartEntry("clients", ("helicopter",), f"traced {_RUNS}, with their results"),
     "commands": ChartEntry("clients", ("helicopter",), f"traced {_RUNS}"),

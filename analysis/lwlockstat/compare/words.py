@@ -13,6 +13,7 @@ from lwlockstat.tables.model import NS_PER_MS
 
 _MOVES_SHOWN = 3
 _UNBOUNDED = 100
+_TOO_FEW = "needs more repeats"
 
 
 def amount(value: float, unit: str, *, signed: bool = False) -> str:
@@ -38,7 +39,7 @@ def span(change: Change) -> str | None:
         return None
     low, high = change.interval
     if high > _UNBOUNDED * max(change.before.value, change.after.value) > 0:
-        return f"{step(change, low)} or more"
+        return f"{step(change, low)} or more" if change.is_real else _TOO_FEW
     return f"{step(change, low)} to {step(change, high)}"
 
 
@@ -46,6 +47,8 @@ def _throughput(change: Change) -> str:
     text = f"throughput {step(change, change.difference)}"
     if change.interval is None:
         return text
+    if span(change) == _TOO_FEW:
+        return f"{text} ({_TOO_FEW})"
     return f"{text} ({span(change)}{'' if change.is_real else ', ' + NOISE})"
 
 
@@ -106,6 +109,11 @@ def caveats(comparison: Comparison, shown: list[Change]) -> Iterator[str]:
             "Without two or more runs a side there is no interval and no verdict, and a change "
             "may be chance."
         )
+    if any(span(change) == _TOO_FEW for change in shown):
+        yield (
+            "Some changes have too few repeats to bound them, and may be large though called "
+            "noise. Use five or more runs a side."
+        )
     if any(change.interval for change in shown):
         yield "The intervals hold together with 95% confidence, so each is wider than one alone."
         if comparison.interleaved is False:
@@ -113,7 +121,7 @@ def caveats(comparison: Comparison, shown: list[Change]) -> Iterator[str]:
     if any(change.unit == PER_SECOND for change in shown):
         yield (
             "Lock times are per second where the traced transactions are not known. "
-            "Record the whole cluster with --dsn to have them per transaction."
+            "Record the whole cluster with --connect or --dsn to have them per transaction."
         )
     if any(change.family == "locks" and change.unit == IN_TOTAL for change in shown):
         yield "Lock times are totals, as the traced time is not known. They need equally long runs."

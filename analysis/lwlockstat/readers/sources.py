@@ -115,7 +115,7 @@ class _Plan:
             self.files.append((path, format))
 
     def _add_folder(self, folder: str) -> None:
-        found = []
+        found, unreadable = [], False
         for path, reason in folders.candidates(Path(folder)):
             if reason is None:
                 with _opened(str(path)) as file:
@@ -125,6 +125,7 @@ class _Plan:
                     suffix = folders.uncompressed_name(path).suffix
                     if suffix == ".jsonl" and file.head:
                         raise _unrecognised(file)
+                    unreadable |= bool(file.head)
                     if suffix == ".json" or (suffix == ".log" and not file.head):
                         continue
                     reason = "in no known format" if file.head else "empty"
@@ -132,7 +133,9 @@ class _Plan:
         if not found:
             raise LwlockstatError(
                 f"the folder {folder} holds nothing to report",
-                "Name one of its files to see why that file cannot be read.",
+                "Name one of its files to see why that file cannot be read."
+                if unreadable
+                else "It has no data yet. If `record` has just started, try again in a moment.",
             )
         has_captures = any(format is formats.CAPTURE for _, format in found)
         for name, format in found:

@@ -56,6 +56,8 @@ class Summary:
         # Records that --since or --until left out: outside the window, and with no clock.
         self.outside_window = 0
         self.untimed = 0
+        # The first and last instants of what lay outside the window.
+        self.outside_span: tuple[float, float] | None = None
 
         self._window = Window(self.options.since, self.options.until)
         self._splits = self.options.splits
@@ -184,7 +186,10 @@ class Summary:
             self.untimed += 1
             return False
         inside = self._window.holds(start, seconds)
-        self.outside_window += not inside
+        if not inside:
+            self.outside_window += 1
+            first, last = self.outside_span or (start, start)
+            self.outside_span = min(first, start), max(last, start + seconds)
         return inside
 
     def _check_splits(self) -> None:

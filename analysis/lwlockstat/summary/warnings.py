@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
+from lwlockstat.capture.base import FIRST_UNIX_TIME
 from lwlockstat.capture.health import LOSSES
+from lwlockstat.render.cells import format_instant
 
 if TYPE_CHECKING:
     from lwlockstat.summary.run import Run
@@ -33,9 +35,21 @@ def collect_warnings(summary: "Summary") -> list[str]:
             f"--since and --until left out {plural(summary.untimed, 'record')} with no time, "
             "such as a whole run's throughput."
         )
-    if summary.outside_window and all(run.start is None for run in summary.runs):
-        found.append("Nothing was recorded between --since and --until.")
+    if empty := empty_window(summary):
+        found.append(empty)
     return found
+
+
+def empty_window(summary: "Summary") -> str | None:
+    """What to say when --since and --until left out everything that has a time."""
+    if summary.outside_span is None or any(run.start is not None for run in summary.runs):
+        return None
+    first, last = summary.outside_span
+    if first >= FIRST_UNIX_TIME:
+        covered = f"{format_instant(first)} to {format_instant(last)} ({last - first:,.0f} s)"
+    else:
+        covered = f"{first:,.0f} s to {last:,.0f} s"
+    return f"Nothing was recorded between --since and --until. The input covers {covered}."
 
 
 def plural(count: float, one: str, many: str = "") -> str:

@@ -60,7 +60,7 @@ def build(summary: Summary, options: ReportOptions) -> Table:
                 row.set("fast_path_limit", limit)
         table.rows += rows
         if any(c.relation and c.relation not in names.relations for c in causes):
-            table.notes = ["Relations get their names when the recording has a connection (--dsn)."]
+            table.notes = ["Relations get their names from a recording with --connect or --dsn."]
     explain_causes(table, groups)
     return table
 

@@ -34,8 +34,10 @@ def build(summary: Summary, options: ReportOptions) -> Table:
         if not (total := counts.total()):
             continue
         for percent in PERCENTILES:
-            row = Row({**group.key, "percentile": percent, "transactions": total})
             mark = sample_mark(group)
+            if mark and percent != 100 and not resolves(total, percent):
+                continue
+            row = Row({**group.key, "percentile": percent, "transactions": total})
             if mark and percent == 100:
                 mark = Mark.LOWER_BOUND
             row.set("latency_ms", percentile_ms(counts, percent), mark)
@@ -54,6 +56,12 @@ def percentile_ms(counts: Mapping[int, int], percent: float) -> float:
     return microseconds / US_PER_MS
 
 
+def resolves(samples: int, percent: float) -> bool:
+    """Whether a sample of this size can be expected to have a value on each side."""
+    share = Fraction(str(percent)) / 100
+    return samples * min(share, 1 - share) >= 1
+
+
 def sample_mark(group: Group) -> Mark | None:
     return Mark.ESTIMATE if group.samples.sums["sampled_latencies"] else None
 
@@ -61,7 +69,10 @@ def sample_mark(group: Group) -> Mark | None:
 def notes(group: Group) -> list[str]:
     found = ["Latencies keep three significant digits."]
     if sample_mark(group):
-        found.append("Only a sample of the transactions was logged.")
+        found.append(
+            "Only a sample of the transactions was logged. Percentiles that it cannot resolve "
+            "are left out."
+        )
     runs = [run for run in group.runs if run.samples.latencies]
     if len({(run.labels.get("variant"), run.clients) for run in runs}) > 1:
         found.append("This pools different runs. Keep them apart with --by variant,clients.")

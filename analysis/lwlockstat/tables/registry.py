@@ -7,6 +7,7 @@ from lwlockstat.errors import UsageError
 from lwlockstat.summary import ReportOptions, Summary
 from lwlockstat.summary.groups import natural_order
 from lwlockstat.summary.summary import refusing_overflow
+from lwlockstat.summary.warnings import empty_window
 from lwlockstat.tables.model import Table
 
 # Each names a module of this package with `build(summary, options) -> Table`.
@@ -53,6 +54,7 @@ def build_table(name: str, summary: Summary, options: ReportOptions | None = Non
             raise UsageError(
                 f"the {name} table cannot be grouped by `{key}`", "Leave it out of --by."
             )
+    table.empty = empty_window(summary) or table.empty
     if options.sort:
         sort_rows(table, options.sort)
     if options.limit is not None:

@@ -43,7 +43,7 @@ def build(summary: Summary, options: ReportOptions) -> Table:
         "Throughput by number of clients",
         [*(Column(name, key=True) for name in keys), *_COLUMNS],
         empty="No run has both a client count and a throughput. Use `lwlockstat sweep`, report "
-        "pgbench's output, or record with --dsn and --label clients=N.",
+        "pgbench's output, or record with --connect or --dsn and --label clients=N.",
     )
     slowed = set() if {"file", "run"} & set(keys) else slowed_runs(summary.runs)
     if slowed:

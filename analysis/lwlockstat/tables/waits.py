@@ -28,7 +28,8 @@ def build(summary: Summary, options: ReportOptions) -> Table:
         "Wait events in pg_stat_activity",
         with_group_columns(options, _COLUMNS),
         text_rows=40,
-        empty="No wait events were sampled. Record with --dsn, or report psql's \\watch output.",
+        empty="No wait events were sampled. Record with --connect or --dsn, "
+        "or report psql's \\watch output.",
     )
     names = shared_names(run.samples for run in summary.runs)
     for group in summary.groups():

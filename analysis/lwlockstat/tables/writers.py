@@ -18,7 +18,7 @@ def build(summary: Summary, options: ReportOptions) -> Table:
         "writers",
         "Buffers written, by kind of process",
         with_group_columns(options, _COLUMNS),
-        empty="No write statistics were recorded. Record with --dsn.",
+        empty="No write statistics were recorded. Record with --connect or --dsn.",
     )
     for group in summary.groups():
         samples = group.samples

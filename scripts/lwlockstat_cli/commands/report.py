@@ -8,7 +8,7 @@ import typer
 
 from lwlockstat.errors import UsageError
 from lwlockstat.render.formats import RENDERERS, render_table
-from lwlockstat.report import build_report, default_table
+from lwlockstat.report import build_report, default_table, report_table
 from lwlockstat.summary import ReportOptions, Summary, summarize
 from lwlockstat.tables.registry import TABLES, build_table, check_table_name
 from lwlockstat_cli.options import Force, choose_format, create_output, warn
@@ -163,9 +163,9 @@ def _write(summary: Summary, names: tuple[str, ...], format: str, stream: Binary
         text, warnings = "\n".join(filter(None, parts)), whole.warnings
     else:
         name = names[0] if names else "stacks" if format == "folded" else default_table(summary)
-        table = build_table(name, summary)
+        table = report_table(name, summary)
         text, warnings = render_table(table, format), table.warnings
-        if not table.rows:
+        if not table.rows and table.empty not in warnings:
             warnings.append(table.empty)
     stream.write(text.encode())
     return warnings

@@ -184,3 +184,10 @@ def test_a_hold_that_is_mostly_probe_is_not_shown_as_exact():
     )
     row = by_measure(compared([short], [long], "locks"))[None, "hold", "WALWrite"]
     assert (row.marks.get("before"), row.marks.get("after")) == (Mark.ESTIMATE, None)
+
+
+def test_an_interval_that_bounds_nothing_asks_for_more_repeats():
+    before, after = ([run(tps, {}) for tps in side] for side in ((1000, 1001), (700, 1500)))
+    table = compared(before, after, "scaling")
+    assert cells(table, "interval") == [("needs more repeats",)]
+    assert any("five or more runs" in note for note in table.notes)

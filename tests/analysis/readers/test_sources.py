@@ -116,3 +116,16 @@ def test_missing_path_and_empty_folder(tmp_path):
         read(tmp_path / "absent")
     with pytest.raises(LwlockstatError, match="nothing to report"):
         read(tmp_path)
+
+
+def test_a_folder_that_has_no_data_yet_is_told_from_one_that_cannot_be_read(tmp_path):
+    def hint():
+        with pytest.raises(LwlockstatError) as caught:
+            read(tmp_path)
+        return caught.value.hint
+
+    assert "just started" in hint()
+    (tmp_path / "capture.jsonl.gz").touch()
+    assert "just started" in hint()
+    (tmp_path / "other.txt").write_text("no table here\n")
+    assert "Name one of its files" in hint()

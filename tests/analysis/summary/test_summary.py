@@ -1,9 +1,10 @@
 import pytest
 
-from lwlockstat import LwlockstatError, UsageError
+from lwlockstat import LwlockstatError, UsageError, build_table
 from lwlockstat.capture.causes import BlameRow, Causes, Holder, LongWait, Pileup
 from lwlockstat.capture.load import Load
 from lwlockstat.capture.records import Gap, Notice
+from lwlockstat.render.cells import format_instant
 from lwlockstat.summary import causes, evidence, timeline
 from tests.support import incident
 from tests.support.synthetic import (
@@ -58,7 +59,11 @@ def test_a_window_leaves_out_a_whole_run_s_result_and_says_when_it_is_empty():
     summary = summary_of([*MINUTE, Load(tps=5.0)], since="2h")
     assert summary.runs[0].load is None
     assert "left out 1 record with no time" in summary.warnings()[0]
-    assert summary.warnings()[1] == "Nothing was recorded between --since and --until."
+    assert summary.warnings()[1] == (
+        "Nothing was recorded between --since and --until. The input covers "
+        f"{format_instant(START)} to {format_instant(START + 60)} (60 s)."
+    )
+    assert build_table("locks", summary).empty == summary.warnings()[1]
 
 
 def test_warnings_tell_of_losses_silence_gaps_and_what_is_missing():

@@ -68,7 +68,8 @@ def test_percentiles_by_nearest_rank_and_their_cdf():
 
 
 def test_percentiles_of_a_sample_are_marked():
-    rows = table_of("latency", [header("sql"), Latencies({100: 5}, sampled=True)]).rows
+    rows = table_of("latency", [header("sql"), Latencies({100: 15}, sampled=True)]).rows
+    assert [row["percentile"] for row in rows] == [10, 25, 50, 75, 90, 100]
     assert [rows[i].marks["latency_ms"] for i in (3, -1)] == [Mark.ESTIMATE, Mark.LOWER_BOUND]
 
 

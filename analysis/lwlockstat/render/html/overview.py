@@ -7,6 +7,7 @@ from statistics import fmean
 
 from lwlockstat.charts.material import Material
 from lwlockstat.render.cells import format_cell, format_count, format_duration, three_digits
+from lwlockstat.report import pooled_labels
 from lwlockstat.summary import Group, Run, Summary
 from lwlockstat.tables.lock_notes import overhead_percent
 from lwlockstat.tables.model import NS_PER_S, Mark
@@ -75,13 +76,7 @@ def _commonest_wait(material: Material) -> Iterator[Tile]:
 
 
 def pooling_note(summary: Summary) -> list[str]:
-    pooled = [
-        key
-        for key in ("variant", "clients")
-        if key not in summary.options.splits
-        and len({run.labels.get(key) for run in summary.runs}) > 1
-    ]
-    if not pooled:
+    if not (pooled := pooled_labels(summary)):
         return []
     return [f"Tables that name no run sum them all; --by {','.join(pooled)} keeps them apart."]
 
