@@ -143,7 +143,7 @@ class TopApp(App[None]):
         if part.display and row is not None:
             tall = height >= _TALL_SCREEN
             part.styles.height = lines = _TALL_DETAIL_LINES if tall else _DETAIL_LINES
-            measure = detail.MEASURES[self._measure]
+            measure = detail.MEASURE_ORDER[self._measure]
             with self.player.tape.lock:
                 summary = self.player.summary
                 text = detail.describe_lock(summary, row, measure, width, lines, causes=tall)
@@ -209,7 +209,7 @@ class TopApp(App[None]):
         self.action_view("Locks", str(row["lock"]) if row else None)
 
     def action_measure(self) -> None:
-        self._measure = (self._measure + 1) % len(detail.MEASURES)
+        self._measure = (self._measure + 1) % len(detail.MEASURE_ORDER)
         self._draw_detail()
 
     def action_sum(self) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
+from lwlockstat.capture.interval import MEASURES
 from lwlockstat.render.cells import format_cell, format_count, format_duration, printable
 from lwlockstat.summary import Summary
 from lwlockstat.summary.locks import LockKey, LockTotal
@@ -15,7 +16,8 @@ from lwlockstat.tables.lock_notes import phase_name
 from lwlockstat.tables.model import Row
 from lwlockstat_cli.top.views import VIEWS, rows_of_lock
 
-MEASURES = ("wait", "hold", "acquire", "release")
+# Waits come first, because every level times them.
+MEASURE_ORDER = sorted(MEASURES, key=lambda measure: measure != "wait")
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _LABEL_WIDTH = 7
 # The axis always spans about 1 µs to 17 ms, so that shapes can be compared from second to second.
