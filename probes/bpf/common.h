@@ -50,7 +50,7 @@ static __always_inline bool begin_hit(struct hit *hit, struct process *process)
 	hit->process = process;
 	hit->control = map_lookup(control, &first);
 	hit->totals = map_lookup(totals, &first);
-	return hit->control && hit->totals;
+	return hit->control && hit->totals && !hit->control->frozen;
 }
 
 static __always_inline void tally(struct hit *hit, enum total which)

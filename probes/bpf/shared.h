@@ -124,6 +124,7 @@ struct control {
 	uint32_t trap_ns;
 	uint8_t row_bank; /* which half of each banked map is being filled */
 	uint8_t cause_bank;
+	uint8_t frozen; /* no program changes anything, so all maps describe one instant */
 	uint32_t burst; /* changes with each attach of the per-call probes; 0 while they are off */
 };
 

@@ -79,23 +79,19 @@ class Cycle:
     def drain(self) -> Interval:
         self.stop_burst()
         now_ns = time.monotonic_ns()
-        times, found = (
-            self._timekeeper.advance(now_ns),
-            waiters.find_waiters(self._program, self._server),
-        )
+        times = self._timekeeper.advance(now_ns)
+        found = waiters.find_waiters(self._program, self._server)
         return self._interval(now_ns, times, found, *self._program.switch_banks())
 
     def finish(self, remove_probes: Callable[[], None]) -> Interval:
         self.stop_burst()
+        # What changes while a drain reads turns up in the next interval, but none follows this.
+        self._program.set(frozen=True)
         now_ns = time.monotonic_ns()
-        times, found = (
-            self._timekeeper.advance(now_ns),
-            waiters.find_waiters(self._program, self._server),
-        )
-        self._program.set(start_ns=0, burst=0)
+        found = waiters.find_waiters(self._program, self._server)
         remove_probes()
         wait_for_running_programs()
-        interval = self._interval(now_ns, times, found, None, None)
+        interval = self._interval(now_ns, self._timekeeper.advance(now_ns), found, None, None)
         cut = len(found)
         if self._settings.waits_with_call:
             waiting = {waiter.pid for waiter in found}

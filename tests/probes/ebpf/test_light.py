@@ -2,12 +2,15 @@
 
 import os
 import time
+from pathlib import Path
 
 import pytest
 from pytest import approx
 
 from lwlockstat import Mark
+from lwlockstat_probes.ebpf.timekeeping import Timekeeper
 from tests.support.tracing import tracing
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.live
 
@@ -78,6 +81,24 @@ def test_time_adds_up_to_the_lifetime(cluster, either, reconnect):
     assert trace.total("seconds", "time", wait_event="CheckpointerMain") == approx(
         seconds, rel=0.05
     )
+
+
+def test_an_exit_during_the_last_reading_loses_no_time(cluster, connect, light, monkeypatch):
+    read_totals = Timekeeper._booked
+
+    def read_totals_then_exit(timekeeper):
+        totals = read_totals(timekeeper)
+        backend.connection.close()
+        wait_until(lambda: not Path(f"/proc/{backend.pid}").exists())
+        return totals
+
+    monkeypatch.setattr(Timekeeper, "_booked", read_totals_then_exit)
+    with tracing(light) as trace:
+        backend = connect(cluster)
+        backend.connection.execute("SELECT pg_sleep(0.3)")
+    (interval,) = trace.intervals
+    assert interval.clients.lifetime_ns > 0.3e9
+    assert sum(row.ns for row in interval.time) == approx(interval.lifetime_ns, rel=0.001)
 
 
 @pytest.mark.every_server
