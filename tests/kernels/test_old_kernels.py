@@ -1,6 +1,7 @@
-"""The eBPF collectors on the matrix's kernels. Booting is slow, so each boots once."""
+"""The eBPF collectors on the matrix's kernels. Each boots once, and all run at the same time."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -13,17 +14,26 @@ pytestmark = [pytest.mark.live, pytest.mark.matrix, pytest.mark.timeout(960)]
 SCRIPT = 'uname -r && touch "$0" && exec "$@"'
 
 
-@pytest.mark.parametrize("kernel", KERNELS)
-def test_recordings_give_the_known_answers(kernel, tmp_path):
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    return tmp_path_factory.mktemp("guests") / "written"
+
+
+@pytest.fixture(scope="module")
+def guests(written):
     # Makes BCC's headers here, where copying is quick.
     environment_for("bcc")
-    checks = Path(__file__).with_name("in_guest.py")
-    command = [sys.executable, "-m", "pytest", "-q", "--durations=6", checks]
-    result = run_on_kernel(
-        kernel, ["sh", "-c", SCRIPT, tmp_path / "written", *command], timeout=900
-    )
+    checks = [sys.executable, "-m", "pytest", "-q", Path(__file__).with_name("in_guest.py")]
+    command = ["sh", "-c", SCRIPT, written, *checks]
+    with ThreadPoolExecutor() as threads:
+        yield {each: threads.submit(run_on_kernel, each, command, timeout=900) for each in KERNELS}
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_recordings_give_the_known_answers(kernel, guests, written):
+    result = guests[kernel].result()
     print(result.stdout, result.stderr)
     assert result.returncode == 0
     assert result.stdout.startswith(f"{kernel}.")
     assert "4 passed" in result.stdout
-    assert not (tmp_path / "written").exists()
+    assert not written.exists()

@@ -10,7 +10,7 @@ from tests.support.command import run_lwlockstat
 
 # What the finding of that cause must say besides.
 DETAILS = {
-    "healthy": "LWLocks are not the problem",
+    "healthy": "The processes' time",
     "fast-path": "public.orders, which has 20 indexes",
     "hot-page": "of table public.counters",
     "subtransactions": "The cache missed",
