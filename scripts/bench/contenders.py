@@ -13,9 +13,11 @@ from bench.workloads import Load
 from lwlockstat.capture.health import LOSSES
 from lwlockstat.capture.interval import Interval
 from lwlockstat.capture.writer import CaptureWriter
+from lwlockstat.errors import LwlockstatError
 from lwlockstat_cli.cluster import Program
 from lwlockstat_probes.collectors.base import TraceOptions
 from lwlockstat_probes.collectors.choose import open_collector
+from lwlockstat_probes.ebpf.collector import EbpfCollector
 from tests.support.servers import CACHE
 from tests.support.tracers import environment_for
 from tests.support.waiting import wait_until
@@ -64,13 +66,33 @@ class Ours:
         self.collector.close()
 
 
+class Budgeted(Ours):
+    """Carries the debt for past bursts from window to window, as one long recording would.
+
+    Otherwise every window would open with a burst, and end before paying for it.
+    """
+
+    _credit_ns = 0.0
+
+    @contextmanager
+    def __call__(self) -> Iterator[Wait]:
+        with super().__call__() as wait:
+            assert isinstance(self.collector, EbpfCollector) and self.collector._cycle
+            bursts = self.collector._cycle._bursts
+            assert bursts
+            bursts._credit_ns = self._credit_ns
+            yield wait
+        self._credit_ns = bursts._credit_ns
+
+
 @contextmanager
 def _tool(command: list[str], ready: str, environment: Mapping[str, str]) -> Iterator[Wait]:
     unbuffered = {**environment, "PYTHONUNBUFFERED": "1"}
     with Program(command, timeout=_TOOL_TIMEOUT_S, environment=unbuffered) as tool:
         wait_until(lambda: ready in tool.stdout or tool.status is not None, ready, _TOOL_TIMEOUT_S)
         if tool.status is not None:
-            raise RuntimeError(f"{command[0]} did not start: {tool.stderr[-500:]}")
+            errors = [line for line in tool.stderr.splitlines() if line and line[0] != " "]
+            raise LwlockstatError("; ".join(errors[-8:]))
         # Leaving kills it. pg_lw_lock_tracer swallows SIGINT while it is busy.
         yield time.sleep
 

@@ -19,7 +19,7 @@ from tests.support.tracers import environment_for
 
 @dataclass(frozen=True)
 class Entry:
-    """Small effects need many short windows. A budget needs windows that hold several bursts."""
+    """Small effects need many short windows."""
 
     make: Callable[[Load], Contender]
     window_s: float = 0.5
@@ -34,20 +34,20 @@ def _ours(name: str, options: TraceOptions) -> Callable[[Load], Contender]:
     return lambda load: Ours(load, name, options)
 
 
-_LIGHT, _FULL = TraceOptions(), TraceOptions("full")
+_LIGHT, _FULL, _BUDGET = TraceOptions(), TraceOptions("full"), TraceOptions("full", budget=0.02)
 ENTRIES = {
-    "light": Entry(_ours("libbpf", _LIGHT), 0.15, 200, control=True),
-    "budget": Entry(_ours("libbpf", TraceOptions("full", budget=0.02)), 2, 30),
+    "light": Entry(_ours("libbpf", _LIGHT), 0.2, 120, control=True),
+    "budget": Entry(lambda load: contenders.Budgeted(load, "libbpf", _BUDGET), rounds=60),
     "full": Entry(_ours("libbpf", _FULL), rounds=8),
     "plain-bpftrace": Entry(lambda load: partial(contenders.plain_bpftrace, load)),
     "pg_lw_lock_tracer": Entry(lambda load: partial(contenders.pg_lw_lock_tracer, load)),
-    "bcc-light": Entry(_ours("bcc", _LIGHT), 0.15, 50, tracer="bcc"),
+    "bcc-light": Entry(_ours("bcc", _LIGHT), 0.2, 30, tracer="bcc"),
     "bcc-full": Entry(_ours("bcc", _FULL), tracer="bcc"),
     "bpftrace-light": Entry(_ours("bpftrace", _LIGHT), 1, 5),
     "bpftrace-full": Entry(_ours("bpftrace", _FULL)),
     "dtrace-light": Entry(_ours("dtrace", _LIGHT), 1, tracer="dtrace"),
     "dtrace-full": Entry(_ours("dtrace", _FULL), tracer="dtrace"),
-    "pg_wait_sampling": Entry(contenders.WaitSampling, 0.15, 100),
+    "pg_wait_sampling": Entry(contenders.WaitSampling, 0.05, 150),
 }
 
 
