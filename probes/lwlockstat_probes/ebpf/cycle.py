@@ -134,7 +134,7 @@ class Cycle:
             start=clock.to_instant(started_ns),
             seconds=(now_ns - started_ns) / 1e9,
             locks=locks,
-            waiting=waiters.gauges(found, self._names, self._start_ns, now_ns),
+            waiting=waiters.gauges(found, self._names, self._start_ns),
             commands=self._rows.command_rows(calls),
             clients=ClientTotals(
                 wait_count=totals[native.CLIENT_WAITS],

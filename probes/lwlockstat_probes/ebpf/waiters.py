@@ -1,5 +1,6 @@
 """The waits in progress: gauges at the end of an interval, and pileups in between."""
 
+import time
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -22,6 +23,8 @@ class Waiter(NamedTuple):
     pid: int
     lock: int
     key: LockKey
+    # On a saturated host, many waits begin between the end of an interval and its reading.
+    seen_ns: int
 
 
 def find_waiters(program: Program, server: Server) -> list[Waiter]:
@@ -34,15 +37,15 @@ def find_waiters(program: Program, server: Server) -> list[Waiter]:
             since != native.BEFORE_TRACING or server.wait_event_info(pid) == process.wait_event
         ):
             key = LockKey(process.wait_event, process.wait_mode, chr(process.wait_phase))
-            found.append(Waiter(since, pid, process.wait_lock, key))
+            found.append(Waiter(since, pid, process.wait_lock, key, time.monotonic_ns()))
     return sorted(found)
 
 
-def _age(waiter: Waiter, start_ns: int, now_ns: int) -> int:
-    return max(now_ns - max(waiter.since_ns, start_ns), 0)
+def _age(waiter: Waiter, start_ns: int) -> int:
+    return max(waiter.seen_ns - max(waiter.since_ns, start_ns), 0)
 
 
-def gauges(waiters: list[Waiter], names: LockNames, start_ns: int, now_ns: int) -> list[Waiting]:
+def gauges(waiters: list[Waiter], names: LockNames, start_ns: int) -> list[Waiting]:
     by_key = defaultdict(list)
     for waiter in waiters:
         by_key[waiter.key].append(waiter)
@@ -53,7 +56,7 @@ def gauges(waiters: list[Waiter], names: LockNames, start_ns: int, now_ns: int) 
             mode=MODES[key.mode] if key.mode < len(MODES) else None,
             phase=key.phase,
             waiters=len(queue),
-            oldest_ns=_age(queue[0], start_ns, now_ns),
+            oldest_ns=_age(queue[0], start_ns),
             lower_bound=queue[0].since_ns < start_ns,
         )
         for key, queue in by_key.items()
@@ -68,7 +71,7 @@ def pileups(
         by_event[waiter.key.wait_event].append(waiter)
     found: list[Pileup] = []
     for event, queue in by_event.items():
-        age = _age(queue[0], start_ns, now_ns)
+        age = _age(queue[0], start_ns)
         search = age >= _STUCK_NS and queue[0].lock and len(found) < _MOST_HOLDER_SEARCHES
         holder = _holder_of(server, queue[0].lock) if search else None
         name = names.name(event, queue[0].pid)

@@ -101,6 +101,23 @@ def test_an_exit_during_the_last_reading_loses_no_time(cluster, connect, light, 
     assert sum(row.ns for row in interval.time) == approx(interval.lifetime_ns, rel=0.001)
 
 
+def test_a_wait_that_begins_during_a_drain_has_its_true_age(cluster, connect, light, monkeypatch):
+    waiter, advance = connect(cluster), Timekeeper.advance
+
+    def start_waiting_then_advance(timekeeper, now_ns):
+        monkeypatch.undo()
+        waiter.start("acquire")
+        waiter.wait_until_blocked()
+        time.sleep(0.05)
+        return advance(timekeeper, now_ns)
+
+    with tracing(light) as trace, connect(cluster).holding():
+        monkeypatch.setattr(Timekeeper, "advance", start_waiting_then_advance)
+        (gauge,) = trace.drain().waiting
+    waiter.finish()
+    assert gauge.oldest_ns > 0.04e9
+
+
 @pytest.mark.every_server
 def test_blocked_time_is_named_by_wait_event(cluster, connect, light):
     connection = connect(cluster).connection
