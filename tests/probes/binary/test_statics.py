@@ -8,16 +8,20 @@ from lwlockstat_probes.binary.statics import ProcFields, Statics
 from tests.support.loaded import loaded
 from tests.support.servers import arm64_postgres, installation
 
+# The figures are PostgreSQL 15's, and the system's server may be any version.
+pytestmark = pytest.mark.matrix
 
-@pytest.fixture(scope="module", params=["system", pytest.param("arm64", marks=pytest.mark.matrix)])
+
+def x86_64_postgres():
+    return installation("patched-15").bindir / "postgres"
+
+
+@pytest.fixture(scope="module", params=[x86_64_postgres, arm64_postgres])
 def image(request):
-    """Both are Debian's 15, so their structs are laid out alike."""
-    if request.param == "arm64":
-        return ElfImage(arm64_postgres())
-    return ElfImage(installation().bindir / "postgres")
+    return ElfImage(request.param())
 
 
-def test_statics_are_found_in_a_stripped_binary(image):
+def test_statics_and_struct_offsets_are_found(image):
     statics = Statics(Interpreter(image, 0), loaded(image))
     held, variables = statics.held_locks(), image.section_range(".bss")
     assert held.count in variables and held.array in variables
@@ -45,9 +49,8 @@ def test_names_come_from_the_binarys_own_functions(image):
     assert names_in(image, "GetBackendTypeDesc", [(3,)]) == ["client backend"]
 
 
-@pytest.mark.matrix
 def test_arm64_gives_the_same_names_as_x86_64():
-    images = ElfImage(arm64_postgres()), ElfImage(installation().bindir / "postgres")
+    images = ElfImage(arm64_postgres()), ElfImage(x86_64_postgres())
     events = [(kind << 24 | event,) for kind in range(1, 11) for event in range(40)]
     for function, calls in (
         ("pgstat_get_wait_event", events),
