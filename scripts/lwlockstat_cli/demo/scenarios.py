@@ -147,10 +147,11 @@ SCENARIOS = {
     "xact": Scenario(
         "clients look up the status of more old transactions than the pg_xact cache holds",
         "xact",
-        "SELECT count(txid_status((1000 + random() * 300000)::bigint))"
+        # 25 pages of pg_xact: from PostgreSQL 17 the smallest cache has 16, and the remedy's 32.
+        "SELECT count(txid_status((1000 + random() * 800000)::bigint))"
         " FROM generate_series(1, 1000)",
         setup="CREATE UNLOGGED TABLE filler (n int);"
-        + _loop(301_000, _in_subtransaction("INSERT INTO filler VALUES (i)")),
+        + _loop(801_000, _in_subtransaction("INSERT INTO filler VALUES (i)")),
         settings={"shared_buffers": "16MB"},
         remedy="shared_buffers, which sizes that cache, is 128MB",
         changes={"settings": {"shared_buffers": "128MB"}},
