@@ -77,7 +77,9 @@ class ScriptProcess:
                     self._read(process)
                 finally:
                     process.kill()
-            failure = "\n".join([f"{self._name} ended unasked:", *self._last_words])
+            status = process.returncode
+            how = signal.strsignal(-status) if status < 0 else f"status {status}"
+            failure = "\n".join([f"{self._name} ended unasked ({how})", *self._last_words])
         except (OSError, CellError) as error:
             failure = f"cannot run {self._name} or read its output: {error}"
         with self._changed:
