@@ -21,6 +21,10 @@ mount --rbind /sys "$root/sys"
 mount --rbind /dev "$root/dev"
 mount -t tmpfs none "$root/sys/kernel/debug"
 mount --mkdir -t tracefs none "$root/sys/kernel/debug/tracing"
+# dtrace/run clears away what a killed DTrace with this PID left, but cannot see this tracefs.
+for event in BEGIN END; do
+    echo "-:dt_$$_dtrace/$event" 2>/dev/null >>"$root/sys/kernel/debug/tracing/uprobe_events" || :
+done
 mount --mkdir --bind "$shared" "$root$shared"
 exec chroot "$root" "$@"
 """
