@@ -140,7 +140,7 @@ class ScriptCollector(ABC):
         # A tracer takes its probes out one by one, so its own last totals would be ragged.
         try:
             reports = self._next_reports()
-            interval = self._take(reports)
+            interval = self._take(reports, last=True)
             cut = sum(gauge.waiters for gauge in interval.waiting)
             cut += sum(max(0, report.totals.holds_open()) for report in reports)
             if cut:
@@ -161,10 +161,12 @@ class ScriptCollector(ABC):
         due_ms = (time.monotonic_ns() // 1_000_000 // self.period_ms + 1) * self.period_ms - 2
         return [child.report_after(due_ms, _REPORT_S) for child in self._children]
 
-    def _take(self, reports: list[Report]) -> Interval:
+    def _take(self, reports: list[Report], *, last: bool = False) -> Interval:
         news, losses = Totals(self.scripts), Counter[str]()
         for ledger, report in zip(self._ledgers, reports, strict=True):
             ledger.add_news(report, news, losses)
+            if last:
+                ledger.add_late_counts(report, news)
         if self.server.target.pids is not None:
             for values in news.counters.values():
                 for key in [key for key in values if key[0] == "queue_length"]:

@@ -27,3 +27,17 @@ class Ledger:
             news.waiting, news.ms = totals.waiting, totals.ms
         losses.update(report.losses - self._losses)
         self._losses = report.losses
+
+    def add_late_counts(self, last: Report, news: Totals) -> None:
+        """Counts whose time an earlier report had already, and which no later event took along.
+
+        A report is read while the probes run, so it can have the time of more events than it
+        counts.
+        """
+        for subject, values in last.totals.counters.items():
+            booked = self._booked.counters[subject]
+            for (name, part), count in (values - booked).items():
+                time = name.removesuffix("_count") + "_ns", part
+                if name.endswith("_count") and 0 < booked[time] == values[time]:
+                    booked[name, part] += count
+                    news.counters[subject][name, part] += count

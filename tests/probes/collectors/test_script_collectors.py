@@ -61,6 +61,18 @@ def test_half_an_event_waits_for_the_next_report() -> None:
     }
 
 
+def test_the_last_report_books_counts_whose_time_came_early() -> None:
+    key = LockKey("XidGen", 3, "shared", "E")
+    ledger, news = Ledger(Report(Totals(("locks.d",)), Counter(), 0, 0)), Totals(("locks.d",))
+    for holds, releases in ((3, 0), (5, 1)):
+        report = Report(Totals(("locks.d",)), Counter(), 0, 0)
+        values = {("hold_count", 0): holds, ("hold_ns", 0): 500, ("release_count", 0): releases}
+        report.totals.counters[key].update(values)
+        ledger.add_news(report, news, Counter())
+    ledger.add_late_counts(report, news)
+    assert +news.counters[key] == {("hold_count", 0): 5, ("hold_ns", 0): 500}
+
+
 def test_only_numbers_from_the_symbol_table_reach_the_shells_arithmetic() -> None:
     (sites,) = re.findall(
         r"(?ms)^sites\(\) \{.*?^\}", (script_directory("dtrace") / "run").read_text()
