@@ -18,7 +18,7 @@ DETAILS = {
     "xact": "The cache missed",
     "statements": "evicted entries",
     "standby": "the cause lies on the primary",
-    "row-lock": "a row of public.counters",
+    "row-lock": "At the worst look, PID",
     "notify": "NOTIFY's commit lock",
 }
 
