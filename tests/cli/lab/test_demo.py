@@ -32,8 +32,9 @@ def test_findings_name_the_cause(name, tmp_path):
 @pytest.mark.live
 def test_the_plain_demo_prints_the_lock_table():
     shown = run_lwlockstat("demo", "--duration=1s").stdout
-    for wanted in ("Findings", "WALWrite", "release", "Execute", "Where the time went"):
+    for wanted in ("Findings", "WALWrite", "release", "Execute"):
         assert wanted in shown
+    assert "BgWriterMain" not in shown
 
 
 def test_list_and_refusals():

@@ -16,7 +16,7 @@ TOUR = Scenario(
     scale=30,
     settings={"synchronous_commit": "on"},
     level="full",
-    tables=("commands", "time"),
+    tables=("commands",),
 )
 
 SCENARIOS: dict[str, Scenario] = {
