@@ -154,3 +154,14 @@ def test_an_offset_is_spelled_like_any_other_duration(tmp_path, until):
     cut = run_lwlockstat("report", path, "--until", until, "--format=csv").stdout
     assert cut == run_lwlockstat("report", first_three, "--format=csv").stdout
     assert cut != run_lwlockstat("report", path, "--format=csv").stdout
+
+
+@pytest.mark.parametrize(("clusters", "ports_shown"), [(2, 2), (6, 0)])
+def test_the_heading_has_ports_only_for_a_few_clusters(tmp_path, clusters, ports_shown):
+    for number in range(clusters):
+        records = list(incident.records())
+        records[0].server.port = 6000 + number
+        incident.write(tmp_path / f"{number}.jsonl", records)
+    servers = build_report(lwlockstat.load(tmp_path)).heading[0]
+    assert servers.count("port 600") == ports_shown
+    assert servers.count("PostgreSQL 17.4") == max(ports_shown, 1)

@@ -13,8 +13,10 @@ def describe(summary: Summary) -> list[str]:
     """Plain text, which a renderer must still make safe for its format."""
     runs = summary.runs
     labels = (" ".join(f"{key}={value}" for key, value in run.labels.items()) for run in runs)
+    # A sweep's throwaway clusters each get a port at random, which tells the reader nothing.
+    ports = {run.header.server.port for run in runs if run.header.server}
     lines = [
-        _list(map(_server, runs)),
+        _list(_server(run, with_port=len(ports) <= _LISTED) for run in runs),
         ", ".join(filter(None, (_list(map(_method, runs)), _span(runs)))),
         _list(labels, "Labels: "),
     ]
@@ -29,12 +31,12 @@ def _list(items: Iterable[str], prefix: str = "") -> str:
     return prefix + "; ".join(distinct[:_LISTED]) + more if distinct else ""
 
 
-def _server(run: Run) -> str:
+def _server(run: Run, *, with_port: bool) -> str:
     server, host = run.header.server, run.header.host
     parts = []
     if server:
         parts.append(f"PostgreSQL {server.version or server.major or ''}".rstrip())
-        if server.port:
+        if server.port and with_port:
             parts.append(f"port {server.port}")
     if host and host.name:
         parts.append(f"on {host.name}")
