@@ -9,15 +9,12 @@ from lwlockstat_cli.lab.cluster import Program
 from tests.support.extension import compile_extension
 from tests.support.installed import wheel
 from tests.support.servers import built
-from tests.support.vm import ARM64_KERNEL, CHECKOUT, PYTEST, run_on_kernel
+from tests.support.vm import ARM64_KERNEL, CHECKOUT, CONFORMANCE, run_on_kernel
 
 pytestmark = [pytest.mark.live, pytest.mark.matrix, pytest.mark.builds, pytest.mark.timeout(3600)]
 
 PACKAGES = Path("/usr/local/lib/python3.11/dist-packages")
 TEST_TOOLS = ("hypothesis", "pyelftools", "pytest", "pytest-timeout")
-SUITE = "tests/conformance"
-# The default collector alone. The others compile in the guest, which takes too long.
-CHOICE = "not bcc and not bpftrace and not dtrace and not later_processes"
 
 
 def install_for_arm64(directory):
@@ -31,10 +28,9 @@ def install_for_arm64(directory):
 
 def test_the_conformance_suite_passes(tmp_path):
     install_for_arm64(tmp_path)
-    checks = ["python3", *PYTEST, "-v", "--server=system", "--timeout=900", "-k", CHOICE]
     result = run_on_kernel(
         ARM64_KERNEL,
-        ["env", f"LWLOCKSTAT_TEST_EXTENSION={PACKAGES}/lwt.so", *checks, SUITE],
+        ["env", f"LWLOCKSTAT_TEST_EXTENSION={PACKAGES}/lwt.so", "python3", *CONFORMANCE],
         shares={PACKAGES: tmp_path, CHECKOUT: CHECKOUT},
         timeout=3000,
     )

@@ -4,17 +4,13 @@ import sys
 
 import pytest
 
-from tests.support.vm import PYTEST, run_on_kernel
+from tests.support.vm import CONFORMANCE, run_on_kernel
 
 pytestmark = [pytest.mark.live, pytest.mark.matrix, pytest.mark.builds, pytest.mark.timeout(3600)]
 
-# The other collectors compile in the guest, which takes too long.
-CHOICE = "not bcc and not bpftrace and not dtrace and not later_processes and not exited"
-
 
 def test_the_conformance_suite_passes():
-    checks = [sys.executable, *PYTEST, "-v", "--server=system", "--timeout=900", "-k", CHOICE]
-    command = ["sh", "-c", 'nproc && exec "$@"', "sh", *checks, "tests/conformance"]
+    command = ["sh", "-c", 'nproc && exec "$@"', "sh", sys.executable, *CONFORMANCE]
     result = run_on_kernel("6.1", command, cpus=64, timeout=3000)
     print(result.stdout, result.stderr)
     assert result.returncode == 0

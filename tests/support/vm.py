@@ -25,6 +25,12 @@ PYTEST = (
     *("-m", "pytest", "--disable-plugin-autoload", "-p", "no:cacheprovider"),
     *("-p", "pytest_timeout", "-p", "tests.support.emulated"),
 )
+# The conformance tests of the default collector. The others compile in the guest, which takes too
+# long, and the scripts that are run by hand are theirs.
+CONFORMANCE = (
+    *(*PYTEST, "-v", "--server=system", "--timeout=900", "tests/conformance", "-k"),
+    "not bcc and not bpftrace and not dtrace and not by_hand and not later_processes",
+)
 
 _COMMAND = """
 export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
