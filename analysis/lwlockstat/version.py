@@ -1,3 +1,3 @@
 """The build reads this too. Asking importlib.metadata would add 25 ms to each start."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
