@@ -37,6 +37,7 @@ static __always_inline void read_saved_registers(struct stack_sample *sample)
 	bpf_probe_read_kernel(&sample->frame_pointer, sizeof(*saved), saved + FRAME_POINTER);
 }
 
+/* It reads page by page, because one that the process never touched cannot be read. */
 static __always_inline void copy_stack(struct hit *hit, struct stack_sample *sample)
 {
 	sample->program_counter = fixed_register(hit->ctx, PROGRAM_COUNTER);
@@ -44,8 +45,6 @@ static __always_inline void copy_stack(struct hit *hit, struct stack_sample *sam
 	sample->frame_pointer = fixed_register(hit->ctx, FRAME_POINTER);
 	if ((int64_t)sample->program_counter < 0)
 		read_saved_registers(sample);
-		/* A page that the process never touched cannot be read, and must not cost the
-		 * others. */
 #pragma unroll
 	for (uint64_t page = 0; page < STACK_PAGES; page++)
 		read_user(hit, sample->bytes[page],
