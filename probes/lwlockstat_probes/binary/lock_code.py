@@ -55,6 +55,7 @@ _ATOMICS = (
 )
 _PAUSES = ("pause", "isb")
 _SLEEPS = ("pg_usleep", "nanosleep", "select")
+_HEADER_LOOPS = ("LockBufHdr", "WaitBufHdrUnlocked")
 # cur_delay's place in SpinDelayStatus.
 _DELAY_OFFSET = 8
 # Without optimisation, an atomic operation is this many calls away from LWLockAcquire.
@@ -139,7 +140,7 @@ def describe_lock_code(
         fixed = how if isinstance(how, Operand) else None
         reader.add(entry, "unlock_page" if how is None else "lock_page", arguments, fixed)
     reader.add(code.address_of("s_lock"), "spinlock", {code.machine.arguments[3]: _CALLER_NAME})
-    for entry in sorted(code.targets("LockBufHdr", "WaitBufHdrUnlocked")):
+    for entry in sorted(code.targets(*_HEADER_LOOPS)):
         reader.add(entry, "buffer_header", {})
     reader.add_helpers()
     # In PostgreSQL itself, all other loops around perform_spin_delay wait for a buffer's header.
@@ -154,8 +155,11 @@ def describe_lock_code(
 def add_spin_sleeps(sites: Sites, code: Code) -> None:
     """A site where a process gives up spinning and sleeps, which it does for 1 ms or more."""
     first = code.machine.arguments[0]
-    for entry in _delay_functions(code):
-        values = propagate(code, {entry: {first: _LOCK}})
+    delays = _delay_functions(code)
+    # GCC at -O3 inlines perform_spin_delay into the loops around it.
+    loops = code.targets("s_lock", *_HEADER_LOOPS)
+    for entry in sorted(loops.union(delays)):
+        values = propagate(code, {entry: {first: _LOCK} if entry in delays else {}})
         for call in code.calls(code.body(entry), *_SLEEPS):
             status = locate(code, values.get(call.address, {}), _LOCK)
             if call.target in code.targets("pg_usleep"):
