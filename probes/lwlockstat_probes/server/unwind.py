@@ -1,6 +1,8 @@
 """From a copy of a process's stack to the functions on it."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from lwlockstat_probes.binary.call_frames import (
@@ -34,6 +36,8 @@ _MOST_FRAMES = 256
 _LARGEST_FRAME = 512
 # Each of these instructions ends with a distance of four bytes.
 _CALL, _CALL_THROUGH_SLOT = b"\xe8", b"\xff\x15"
+# A linker's stub jumps through a slot, after an `endbr64` and a `bnd` prefix if it has those.
+_STUB, _STUB_SIZE = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?\xf2?\xff\x25(.{4})", re.DOTALL), 11
 _LINKAGE_TABLES = (".plt", ".plt.sec", ".plt.got", ".got")
 
 
@@ -73,10 +77,10 @@ class Unwinder:
         self._latest = self._modules.inherited
 
     def walk(self, pid: int, stack: StackCopy) -> Walk:
-        found = _walk(self._frames(stack, self._latest), _OUTERMOST)
+        found = _walk(self._frames(pid, stack, self._latest), _OUTERMOST)
         if not found.complete and (modules := self._modules.of_process(pid)) != self._latest:
             self._latest = modules
-            found = _walk(self._frames(stack, modules), _OUTERMOST)
+            found = _walk(self._frames(pid, stack, modules), _OUTERMOST)
         return found
 
     def walk_chain(self, addresses: Iterable[int]) -> Walk:
@@ -87,7 +91,7 @@ class Unwinder:
         found = _walk(frames, _OUTERMOST_OF_CHAIN)
         return found if found.complete else _walk(frames, _OUTERMOST)
 
-    def _frames(self, stack: StackCopy, modules: list[Module]) -> Iterator[Frame | None]:
+    def _frames(self, pid: int, stack: StackCopy, modules: list[Module]) -> Iterator[Frame | None]:
         words, base = stack.words, stack.base
         address, pointer, frame_pointer = stack[:3]
         for _ in range(_MOST_FRAMES):
@@ -96,12 +100,13 @@ class Unwinder:
             rule = frame.rule if frame else WITH_FRAME_POINTER
             if rule is None:
                 # musl has no unwind tables, so the search skips to the server's call of it.
-                slot = self._find_return(stack, pointer, self._is_in_library)
+                slot = self._find_return(pid, stack, pointer, modules, self._is_in_library)
                 rule, frame_pointer = FrameRule(STACK_POINTER, (slot or 0) + 8 - pointer, 0), None
             register, offset, saved = rule
             if register == FRAME_POINTER and frame_pointer is None and frame:
                 # It points just below the return address, which follows a call of this function.
-                slot = self._find_return(stack, pointer, (address - frame.offset).__eq__)
+                is_wanted = partial(self._leads_to, pid, address - frame.offset)
+                slot = self._find_return(pid, stack, pointer, modules, is_wanted)
                 frame_pointer = slot and slot - 8
             anchor = {STACK_POINTER: pointer, FRAME_POINTER: frame_pointer}.get(register or 0)
             if anchor is None or not pointer < anchor + offset <= base + 8 * len(words):
@@ -113,17 +118,34 @@ class Unwinder:
             address = words[(pointer - base) // 8 - 1] - 1
 
     def _find_return(
-        self, stack: StackCopy, pointer: int, is_wanted: Callable[[int], bool]
+        self,
+        pid: int,
+        stack: StackCopy,
+        pointer: int,
+        modules: list[Module],
+        is_wanted: Callable[[int], bool],
     ) -> int | None:
         """Where the stack has the next return address of a call whose target is wanted."""
         first, server = (pointer - stack.base) // 8, self._server
         for index, word in enumerate(stack.words[first : first + _LARGEST_FRAME], first):
-            if module_at(self._modules.inherited, word):
-                call = server.read(server.target.postmaster_pid, word - 6, 6) or b""
+            if module := module_at(modules, word):
+                # The process may have exited since, and the postmaster has most of its code.
+                owner = server.target.postmaster_pid if module in self._modules.inherited else pid
+                call = server.read(owner, word - 6, 6) or b""
                 target = word + int.from_bytes(call[2:], "little", signed=True)
                 if (call[1:2] == _CALL or call[:2] == _CALL_THROUGH_SLOT) and is_wanted(target):
                     return stack.base + 8 * index
         return None
+
+    def _leads_to(self, pid: int, function: int, target: int) -> bool:
+        """An extension calls the server through a slot, directly or by way of a stub."""
+        if target == function:
+            return True
+        found = self._server.read(pid, target, _STUB_SIZE) or b""
+        if stub := _STUB.match(found):
+            slot = target + stub.end() + int.from_bytes(stub[1], "little", signed=True)
+            found = self._server.read(pid, slot, 8) or b""
+        return int.from_bytes(found[:8], "little") == function
 
     def _is_in_library(self, target: int) -> bool:
         image, linked = self._server.image, target - self._server.load_bias

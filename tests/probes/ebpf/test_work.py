@@ -212,3 +212,12 @@ def test_a_chosen_function_gets_its_share_of_cpu_time_and_its_sleeps(cluster, ma
     asleep_s = trace.total("seconds", "time", wait_event="PgSleep")
     assert rows["lwt_sleep"]["asleep_ms"] == pytest.approx(1000 * asleep_s, rel=0.1)
     assert rows["Nope"]["cpu_percent"] is None
+
+
+# The last two keep frame pointers, and the kernel does not tell a sleeping process's.
+@pytest.mark.servers("system", "debian-17", "lto-18")
+def test_a_sleepers_stack_crosses_an_extensions_call_of_the_server(cluster, make_collector):
+    with tracing(make_collector(cluster, functions=("lwt_sleep", "PortalRun"))) as trace:
+        cluster.psql("SELECT lwt_sleep(1000000)")
+    sleeps = [row for each in trace.intervals for row in each.work.functions if row.wait_event]
+    assert {row.function for row in sleeps} == {"", "lwt_sleep", "PortalRun"}
