@@ -27,6 +27,13 @@ def assert_time_adds_up(intervals):
     assert spent_ns == pytest.approx(sum(each.lifetime_ns for each in intervals), abs=1_000_000)
 
 
+def has_recovered(cluster, killed):
+    try:
+        return cluster.psql(f"SELECT count(*) FROM pg_stat_activity WHERE pid = {killed}") == "0"
+    except lwlockstat.LwlockstatError:
+        return False
+
+
 def wait_for_polls(path, count):
     seen = len(records_in(path, Activity))
     wait_until(lambda: len(records_in(path, Activity)) >= seen + count, "polls", 60)
@@ -61,7 +68,12 @@ def test_no_collector_counts_the_samplers_messages(collector, cluster, tmp_path)
 def test_the_sampler_is_left_out_after_a_crash_too(make_cluster, tmp_path):
     cluster, path = make_cluster(), tmp_path / "capture.jsonl"
     with Recording("-p", cluster.pid, "-o", path, "--connect", "--interval", "0.2s") as recording:
-        os.kill(int(wait_until(lambda: cluster.psql(OWN_BACKEND), "the sampler")), signal.SIGKILL)
+        sampler = int(wait_until(lambda: cluster.psql(OWN_BACKEND), "the sampler"))
+        # Probes go back on during recovery too, and a login that it refuses comes after them.
+        recording.send_signal(signal.SIGSTOP)
+        os.kill(sampler, signal.SIGKILL)
+        wait_until(lambda: has_recovered(cluster, sampler), "the end of recovery")
+        recording.send_signal(signal.SIGCONT)
         wait_until(lambda: "Resumed" in recording.stderr, "the probes to go back on")
         before = len(records_in(path, Interval))
         wait_for_polls(path, 3)

@@ -95,7 +95,10 @@ def test_group_commit_followers_wait_through_their_leader(cluster, connect, ligh
         for each in members:
             each.finish()
     through = "LWLock:ProcArray -> Timeout:PgSleep"
-    assert share_of_chains(trace, "IPC:ProcArrayGroupUpdate", through) > 0.8
+    # PostgreSQL 17 spells it ProcarrayGroupUpdate.
+    (event,) = {row["first"] for row in trace.rows("chains") if "GroupUpdate" in row["first"]}
+    assert event.lower() == "ipc:procarraygroupupdate"
+    assert share_of_chains(trace, event, through) > 0.8
 
 
 def test_the_query_that_uses_the_cpus_is_named_among_idle_connections(cluster, connect, light):
