@@ -96,8 +96,11 @@ class SqlSampler:
     @property
     def answering(self) -> bool:
         """After stop(): whether the server's last answer, even a refusal, came in time."""
-        timed_out = isinstance(self.error, NotConnected) and self.error.timed_out
-        return self._login_over.is_set() and not timed_out and not self._thread.is_alive()
+        return self._login_over.is_set() and not self._timed_out and not self._thread.is_alive()
+
+    @property
+    def _timed_out(self) -> bool:
+        return isinstance(self.error, NotConnected) and self.error.timed_out
 
     def start(self) -> None:
         self._buffer = RecordBuffer(self._poll_s + LONGEST_SILENCE_S, self._endpoint.requested)
@@ -131,6 +134,10 @@ class SqlSampler:
         self._released.set()
         if self._session is not None:
             self._thread.join(timeout)
+        elif self.error is not None and not self._timed_out:
+            # It is between two tries, or in one with a server that answers. Giving it up would
+            # put the next sampler's login after the probes.
+            self._thread.join(min(timeout, FIRST_RETRY_S))
         if self._thread.is_alive():
             if not self._predecessor_is_stuck():
                 _abandoned[self._endpoint.key] = self._thread
