@@ -318,6 +318,8 @@ def _heavyweight_station(resources: ResourceTotals, resource: Resource, waiting:
     # With random arrivals and utilisation U, a queue that has waiters has 1 / (1 - U) of them,
     # and a lock has such a queue for U squared of the time.
     utilization = max(1 - queues / waiting, busy / max(queues, 1), 0.01)
+    # A long queue that is seldom there came in a burst, and does not mean that the lock is busy.
+    utilization = min(utilization, max(math.sqrt(busy), 0.01))
     if busy >= _ALWAYS and waiting >= 3 * queues:
         # Long queues that never empty are no chance arrivals. Those locks are full.
         utilization = busy

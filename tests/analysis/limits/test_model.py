@@ -232,3 +232,22 @@ def test_people_see_holders_by_what_they_ran():
 def test_fewer_clients_keep_most_of_the_throughput_of_full_row_locks():
     [row] = table_of("forecast", capture(BEHIND_THE_FLUSH), clients=(4,)).rows
     assert row["speedup"] > 0.8
+
+
+def test_a_burst_of_waiters_does_not_make_a_heavyweight_lock_busy():
+    """All 32 sessions queue for 9% of the time, and otherwise fill the CPUs."""
+    load = steady(
+        {"Lock:extend": 2.8, "IO:DataFileExtend": 0.09},
+        cpu=1.82,
+        runqueue=27.3,
+        cpus=2,
+        paths={("Lock:extend", "IO:DataFileExtend"): 2.8},
+        queues={"Lock:extend": 0.09},
+    )
+    (queues,) = load.resources.heavyweight_queues
+    queues.busy_ns = queues.queues_ns
+    rows = limits(load)
+    assert rows[0]["resource"] == "cpu"
+    (extend,) = (row for row in rows if row["lock"] == "Lock:extend")
+    assert extend["utilization"] == approx(0.3)
+    assert extend["gain"] == approx(1 / 0.91, abs=0.05)
