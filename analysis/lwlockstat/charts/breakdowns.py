@@ -1,9 +1,9 @@
 """The charts that split a total: locks, time, waits and writers."""
 
+from lwlockstat.capture.phases import phase_name
 from lwlockstat.charts.bars import MAX_PANELS, Bar, ranked_bars
 from lwlockstat.charts.data import ChartData, series_name
 from lwlockstat.charts.figure import EVENT_COLOURS, Figure
-from lwlockstat.tables.lock_notes import phase_name
 from lwlockstat.tables.model import Mark, Row
 from lwlockstat.units import NS_PER_MS, NS_PER_S, format_count, format_duration
 

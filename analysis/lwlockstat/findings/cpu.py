@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from lwlockstat.capture.phases import phase_name
 from lwlockstat.findings.case import Case, Finding, remedy
 from lwlockstat.findings.causes.old_snapshot import holder_of_old_rows
 from lwlockstat.findings.limit_text import times
@@ -54,7 +55,9 @@ def _quota(case: Case, network: Network) -> str | None:
 
 def _users(case: Case, network: Network, limit: Limit) -> list[str]:
     facts, busy = [], network.cpus.allowed - network.cpus.idle
-    for part in sorted(limit.parts, key=lambda part: -part.sessions)[:2]:
+    largest = sorted(limit.parts, key=lambda part: -part.sessions)[:2]
+    users = Counter(part.cpu_user._replace(phase=None) for part in largest if part.cpu_user)
+    for part in largest:
         user = part.cpu_user
         if user is None:
             who = OTHER_PROGRAMS + "".join(
@@ -62,6 +65,8 @@ def _users(case: Case, network: Network, limit: Limit) -> list[str]:
             )
         else:
             who = case.query(user.query_id) if user.query_id else f"{user.backend_type}s"
+            if users[user._replace(phase=None)] > 1:
+                who += f" ({phase_name(user.phase or '?') or user.phase})"
         fact = f"{percent(part.sessions, busy)} of the CPU time goes to {who}"
         if part.gain.likely > NO_GAIN:
             fact += f"; without that, throughput would be {times(part.gain)} as high"

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from lwlockstat.capture.base import NO_PHASE
+from lwlockstat.capture.phases import phase_name
 from lwlockstat.capture.sums import TimingTotal
 from lwlockstat.summary import Group, ReportOptions, Summary
 from lwlockstat.tables.common import (
@@ -14,7 +15,6 @@ from lwlockstat.tables.common import (
     timing_columns,
 )
 from lwlockstat.tables.empty import why_no_commands
-from lwlockstat.tables.lock_notes import phase_name
 from lwlockstat.tables.model import Column, Row, Table
 from lwlockstat.tables.spec import TableSpec
 

@@ -1,12 +1,12 @@
 """The limits table: what caps the throughput, and what removing each resource would bring."""
 
+from lwlockstat.capture.phases import phase_name
 from lwlockstat.limits.analysis import NoModel, network_of, unsteady_load
 from lwlockstat.limits.events import WAL_FLUSH
 from lwlockstat.limits.ranking import Limit, Range, rank_limits
 from lwlockstat.limits.solver import MOST_SPEED
 from lwlockstat.summary import ReportOptions, Summary
 from lwlockstat.tables.common import chosen_keys
-from lwlockstat.tables.lock_notes import phase_name
 from lwlockstat.tables.model import Column, Mark, Row, Table
 from lwlockstat.tables.spec import TableSpec
 

@@ -1,37 +1,17 @@
 """What a reader of the lock table needs to know about its figures."""
 
+from lwlockstat.capture.phases import PHASE_NAMES
 from lwlockstat.summary import Group, ReportOptions
 from lwlockstat.summary.totals import Totals
 from lwlockstat.tables.model import Table, Value
 from lwlockstat.units import NS_PER_S, ratio
 
 _MODES = {"E": "exclusive", "S": "shared", "U": "until free", "H": "share-exclusive"}
-_PHASES = {
-    "P": "Parse",
-    "B": "Bind",
-    "E": "Execute",
-    "S": "Sync",
-    "Q": "simple query",
-    "D": "Describe",
-    "C": "Close",
-    "H": "Flush",
-    "F": "function call",
-    "X": "Terminate",
-    "d": "CopyData",
-    "c": "CopyDone",
-    "f": "CopyFail",
-    "-": "no message",
-    "?": "unknown",
-}
-
-
-def phase_name(letter: str) -> str | None:
-    return _PHASES.get(letter)
 
 
 def code_legend(codes: list[Value]) -> str:
     modes = _explain(_MODES, {str(code)[0] for code in codes if code})
-    phases = _explain(_PHASES, {str(code)[1:] for code in codes if code})
+    phases = _explain(PHASE_NAMES, {str(code)[1:] for code in codes if code})
     return f"Code: mode ({modes}), then phase ({phases})." if any(codes) else ""
 
 

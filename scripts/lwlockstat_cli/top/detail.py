@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from lwlockstat.capture.interval import MEASURES
+from lwlockstat.capture.phases import phase_name
 from lwlockstat.capture.sums import TimingTotal, merge_timings
 from lwlockstat.render.cells import format_cell
 from lwlockstat.summary import Summary
 from lwlockstat.summary.locks import LockKey, LockTotal
 from lwlockstat.tables.cause_rows import REST
-from lwlockstat.tables.lock_notes import phase_name
 from lwlockstat.tables.model import Row
 from lwlockstat.units import format_count, format_duration
 from lwlockstat.wording import printable

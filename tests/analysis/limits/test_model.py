@@ -251,3 +251,11 @@ def test_a_burst_of_waiters_does_not_make_a_heavyweight_lock_busy():
     (extend,) = (row for row in rows if row["lock"] == "Lock:extend")
     assert extend["utilization"] == approx(0.3)
     assert extend["gain"] == approx(1 / 0.91, abs=0.05)
+
+
+def test_two_phases_of_one_query_are_told_apart():
+    load = steady({"Client:ClientRead": 1}, cpu=2, runqueue=9, cpus=2, users=[(7, 1.5), (7, 0.5)])
+    load.resources.cpu_use[1].phase = "B"
+    evidence = table_of("findings", capture(load)).rows[0]["evidence"]
+    assert "75% of the CPU time goes to query 7 (Execute)" in evidence
+    assert "25% of the CPU time goes to query 7 (Bind)" in evidence
