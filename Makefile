@@ -25,7 +25,7 @@ setup: packages .venv/installed scripts
 packages:
 	@scripts/setup.sh base
 
-.venv/installed: pyproject.toml | packages
+.venv/installed: pyproject.toml analysis/lwlockstat/version.py | packages
 	test -x "$(BIN)/pip" || $(PYTHON) -m venv .venv
 	@# The launcher that an older pip writes imports `re` before lwlockstat can raise its priority.
 	"$(BIN)/pip" install --quiet 'pip>=25.2'
