@@ -21,6 +21,7 @@ from tests.support.tracers import environment_for
 
 KINDS = {
     "libbpf-light": "--collector libbpf --commands --stacks --connect",
+    "libbpf-sampled": "--collector libbpf --off-cpu sampled --function PortalRun",
     "libbpf-full": "--collector libbpf --level full",
     "libbpf-budget": "--collector libbpf --budget 2%",
     "bcc-full": "--collector bcc --level full",
