@@ -31,10 +31,11 @@ SHARED_LOCKS_UNTIL, MOST_HITS_PER_S = (6, 12), 3_000_000
 Totals = Mapping[int, int] | Sequence[int]
 
 
-def probes_ns(totals: Totals) -> int:
-    """All that runs in the server's processes."""
+def probes_ns(totals: Totals, *, every_lock: bool = False) -> int:
+    """All that runs in the server's processes. Traps at `every_lock` keep their caches warm."""
     others_ns = totals[native.PROBE_NS] - totals[native.WAIT_PROBE_NS]
-    return round(others_ns * TRAP_FACTOR) + wait_probes_ns(totals) + untrapped_ns(totals)
+    factor = 1 if every_lock else TRAP_FACTOR
+    return round(others_ns * factor) + wait_probes_ns(totals) + untrapped_ns(totals)
 
 
 def untrapped_ns(totals: Totals) -> int:

@@ -228,7 +228,7 @@ class Cycle:
             if looked_ns or missed.paused_ns
             else None,
             overhead=Overhead(
-                probe_ns=cost.probes_ns(totals),
+                probe_ns=cost.probes_ns(totals, every_lock=bool(settings.lock_calls)),
                 collector_ns=self._own_cost.advance(),
                 server_cpu_ns=totals[native.CPU_NS],
             ),
