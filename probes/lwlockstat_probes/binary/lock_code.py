@@ -55,7 +55,7 @@ _ATOMICS = (
 )
 _PAUSES = ("pause", "isb")
 _SLEEPS = ("pg_usleep", "nanosleep", "select")
-_HEADER_LOOPS = ("LockBufHdr", "WaitBufHdrUnlocked")
+HEADER_LOOPS = ("LockBufHdr", "WaitBufHdrUnlocked")
 # cur_delay's place in SpinDelayStatus.
 _DELAY_OFFSET = 8
 # Without optimisation, an atomic operation is this many calls away from LWLockAcquire.
@@ -140,7 +140,7 @@ def describe_lock_code(
         fixed = how if isinstance(how, Operand) else None
         reader.add(entry, "unlock_page" if how is None else "lock_page", arguments, fixed)
     reader.add(code.address_of("s_lock"), "spinlock", {code.machine.arguments[3]: _CALLER_NAME})
-    for entry in sorted(code.targets(*_HEADER_LOOPS)):
+    for entry in sorted(code.targets(*HEADER_LOOPS)):
         reader.add(entry, "buffer_header", {})
     reader.add_helpers()
     # In PostgreSQL itself, all other loops around perform_spin_delay wait for a buffer's header.
@@ -157,7 +157,7 @@ def add_spin_sleeps(sites: Sites, code: Code) -> None:
     first = code.machine.arguments[0]
     delays = _delay_functions(code)
     # GCC at -O3 inlines perform_spin_delay into the loops around it.
-    loops = code.targets("s_lock", *_HEADER_LOOPS)
+    loops = code.targets("s_lock", *HEADER_LOOPS)
     for entry in sorted(loops.union(delays)):
         values = propagate(code, {entry: {first: _LOCK} if entry in delays else {}})
         for call in code.calls(code.body(entry), *_SLEEPS):

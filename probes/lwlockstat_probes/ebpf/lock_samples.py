@@ -7,6 +7,7 @@ from typing import Any
 
 from lwlockstat.capture.interval import CodeTime, SampledCalls
 from lwlockstat.capture.resources import SpinKind, SpinRow
+from lwlockstat_probes.binary.lock_code import HEADER_LOOPS
 from lwlockstat_probes.binary.plan import Plan
 from lwlockstat_probes.ebpf.abi import LWLOCK_CLASS, MODES, ffi, native
 from lwlockstat_probes.ebpf.lock_frames import Call, LockFrames
@@ -20,7 +21,6 @@ from lwlockstat_probes.server.server import Server
 KEPT_SPINS = 16
 _RELEASING = ("release", "unlock_page")
 _SPINNING = ("spinlock", "delay", "buffer_header")
-_HEADER_FUNCTIONS = ("LockBufHdr", "WaitBufHdrUnlocked")
 # By BufferLockMode.
 _PAGE_MODES = {1: native.SHARED, 2: native.SHARE_EXCLUSIVE, 3: native.EXCLUSIVE}
 _DESCRIPTOR_SIZE = 64
@@ -206,7 +206,7 @@ class LockSampleReader:
         key = call.caller_name, call.return_address
         if key not in self._callers:
             name = self._given_name(call)
-            if call.role == "buffer_header" or name in _HEADER_FUNCTIONS:
+            if call.role == "buffer_header" or name in HEADER_LOOPS:
                 self._callers[key] = "buffer header", self._function_before(call)
             else:
                 self._callers[key] = "spinlock", name or self._function_before(call)
