@@ -1,6 +1,6 @@
 """Following time off a CPU: exactly, at each context switch, or by looks where those are many.
 
-bpf/looks.h says what a look does. This module decides which way is used, and paces the looks.
+bpf/looks.h says what a look does. This module decides which way is used, and runs the looks.
 """
 
 import os
@@ -14,19 +14,13 @@ from pathlib import Path
 from lwlockstat_probes.ebpf.abi import native
 from lwlockstat_probes.ebpf.effort import Effort
 from lwlockstat_probes.ebpf.links import Links, run_iterator
+from lwlockstat_probes.ebpf.look_pace import LookPace
 from lwlockstat_probes.ebpf.program import Program
 
 # Switches a second on each CPU. The program costs about 0.25% at the first figure. The gap between
 # the two keeps a load near the threshold from changing back and forth.
 _SAMPLED_ABOVE, _EXACT_BELOW = 4000, 2000
 _CHOOSE_EVERY_NS = 1_000_000_000
-# The share of the host's CPU time that looks may use, at an effort of 1, and the most at any.
-_COST_SHARE, _MOST_COST_SHARE = 0.0008, 0.003
-# Only looks see a lock that is held asleep. While this share of them finds one, they get more,
-# until they have found so many that its time is known to a few percent.
-_OFTEN_ASLEEP, _ENOUGH_ASLEEP, _ASLEEP_COST_SHARE = 0.1, 1000, 0.01
-_LOOKS_TO_JUDGE = 6
-_SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.005, 0.5
 
 
 class SwitchRate:
@@ -64,12 +58,9 @@ class OffCpuTracker:
         # A drain holds this, because it must find no look half done.
         self._lock = threading.RLock()
         self._stopping = threading.Event()
-        self._look_cost_s = 0.0002
+        self._pace = LookPace(os.cpu_count() or 1)
         self._looked_ns = self._covered_ns = self._squares = 0
         self._starts_sampled = False
-        # The looks not yet judged; the holders found asleep in this cycle, and lately by a look.
-        self._looks = self._asleep = 0
-        self._asleep_per_look = 0.0
 
     def _should_sample(self) -> bool:
         return self._rate.is_high() if self._choice == "auto" else self._choice == "sampled"
@@ -82,17 +73,15 @@ class OffCpuTracker:
 
     def start(self) -> None:
         """Once counting has begun."""
-        self._looks = self._asleep = 0
+        self._pace.start_cycle()
         if self._starts_sampled:
             self._start_looks()
 
     def poll(self) -> None:
         if self._failure:
             raise self._failure
-        if self._looks >= _LOOKS_TO_JUDGE:
-            looks, self._looks = self._looks, 0
-            before, self._asleep = self._asleep, self._program.totals()[native.HOLDERS_FOUND_ASLEEP]
-            self._asleep_per_look += ((self._asleep - before) / looks - self._asleep_per_look) / 2
+        if self._pace.can_judge:
+            self._pace.judge(self._program.totals()[native.HOLDERS_FOUND_ASLEEP])
         if (sample := self._should_sample()) == bool(self._thread):
             return
         if sample:
@@ -146,16 +135,10 @@ class OffCpuTracker:
             self._stopping.set()
             thread.join()
 
-    def _cost_share(self) -> float:
-        if self._asleep_per_look < _OFTEN_ASLEEP:
-            return min(_COST_SHARE * self._effort.factor, _MOST_COST_SHARE)
-        return _ASLEEP_COST_SHARE if self._asleep < _ENOUGH_ASLEEP else _MOST_COST_SHARE
-
     def _keep_looking(self) -> None:
         spent_s = time.thread_time()
         while True:
-            allowance = self._cost_share() * (os.cpu_count() or 1)
-            pause_s = min(max(self._look_cost_s / allowance, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
+            pause_s = self._pace.pause_s(self._effort.factor)
             # The pause is random, so that the looks cannot keep step with a periodic load.
             if self._stopping.wait(pause_s * random.uniform(0.5, 1.5)):
                 return
@@ -165,7 +148,7 @@ class OffCpuTracker:
                 self._failure = error
                 return
             before_s, spent_s = spent_s, time.thread_time()
-            self._look_cost_s += (spent_s - before_s - self._look_cost_s) / 16
+            self._pace.count_look(spent_s - before_s)
 
     def _look(self) -> None:
         with self._lock:
@@ -174,7 +157,6 @@ class OffCpuTracker:
                 self._iterator = self._look_link.add_iterator(program)
             before_ns, self._looked_ns = self._looked_ns, time.monotonic_ns()
             look_ns = self._looked_ns - before_ns
-            self._looks += 1
             self._covered_ns += look_ns
             self._squares += look_ns**2
             self._program.set(look_ns=look_ns)

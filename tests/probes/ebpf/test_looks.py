@@ -1,16 +1,23 @@
 """Time off a CPU where looks stand in for the switch program."""
 
+import os
 import time
 
 import pytest
 from pytest import approx
 
 from lwlockstat import Mark
-from lwlockstat_probes.ebpf import looks
+from lwlockstat_probes.ebpf import look_pace, looks
 from tests.support.extension import force_waits
 from tests.support.tracing import tracing
 
 pytestmark = pytest.mark.live
+
+
+@pytest.fixture
+def frequent_looks(monkeypatch):
+    """Their pace follows their cost, so the host's speed and tasks would decide the error."""
+    monkeypatch.setattr(look_pace, "_LONGEST_PAUSE_S", 0.02)
 
 
 def assert_adds_up(trace):
@@ -18,7 +25,7 @@ def assert_adds_up(trace):
     assert accounted_ns == approx(sum(each.lifetime_ns for each in trace.intervals), rel=0.02)
 
 
-def test_a_long_sleep_with_a_lock_is_measured(cluster, connect, make_collector):
+def test_a_long_sleep_with_a_lock_is_measured(cluster, connect, make_collector, frequent_looks):
     backend = connect(cluster)
     with tracing(make_collector(cluster, off_cpu="sampled")) as trace:
         truth = backend.run("acquire", hold_us=2e6, sleep=True)
@@ -31,7 +38,7 @@ def test_a_long_sleep_with_a_lock_is_measured(cluster, connect, make_collector):
 
 
 def test_brief_sleeps_with_a_lock_are_estimated_within_their_error(
-    cluster, connect, make_collector
+    cluster, connect, make_collector, frequent_looks
 ):
     backend, pattern = connect(cluster), {"hold_us": 3000, "gap_us": 7000, "sleep": True}
     with tracing(make_collector(cluster, off_cpu="sampled")) as trace:
@@ -40,6 +47,24 @@ def test_brief_sleeps_with_a_lock_are_estimated_within_their_error(
     assert row["hold_ms"] == approx(truth_ms, abs=2 * row["hold_error_ms"])
     assert row["hold_error_ms"] < truth_ms / 2
     assert_adds_up(trace)
+
+
+def test_looks_that_find_a_holder_asleep_come_more_often(
+    cluster, connect, make_collector, monkeypatch
+):
+    # At a fixed cost of 0.3 ms for each CPU, the pause is 100 ms at first and 30 ms after.
+    count_look = look_pace.LookPace.count_look
+    monkeypatch.setattr(
+        look_pace.LookPace, "count_look", lambda self, _: count_look(self, 0.0003 * os.cpu_count())
+    )
+    backend = connect(cluster)
+    with tracing(make_collector(cluster, off_cpu="sampled")) as trace:
+        time.sleep(2)
+        before = trace.drain().sampled.look_ns
+        backend.run("acquire", count=10**9, max_ms=1500, hold_us=3000, gap_us=10, sleep=True)
+        trace.drain()
+        backend.run("acquire", count=10**9, max_ms=1000, hold_us=3000, gap_us=10, sleep=True)
+        assert trace.drain().sampled.look_ns < before * 0.75
 
 
 def test_waits_and_blame_stay_exact(cluster, connect, make_collector):
