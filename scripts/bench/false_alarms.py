@@ -11,24 +11,24 @@ from itertools import combinations
 from pathlib import Path
 
 from lwlockstat.capture.header import Header
-from lwlockstat.capture.reader import read_capture
 from lwlockstat.capture.records import Record
 from lwlockstat.compare import compare_summaries
+from lwlockstat.readers.saved_tables import SavedTable
+from lwlockstat.readers.sources import read_sources
 from lwlockstat.summary import Summary
 
 _FEWEST_RUNS, _MOST_RUNS = 4, 14
 
 
-def _read(path: Path) -> list[Record]:
-    with path.open("rb") as stream:
-        records = list(read_capture(stream, str(path)))
+def _read(path: Path) -> list[Record | SavedTable]:
+    records = [record for source in read_sources([path]) for record in source.records]
     for record in records:
         if isinstance(record, Header):
             record.labels |= {"variant": "equal", "repeat": str(path)}
     return records
 
 
-def _side(runs: dict[Path, list[Record]], chosen: Iterable[Path]) -> Summary:
+def _side(runs: dict[Path, list[Record | SavedTable]], chosen: Iterable[Path]) -> Summary:
     summary = Summary()
     for path in chosen:
         summary.add_source(str(path), runs[path])
@@ -37,7 +37,7 @@ def _side(runs: dict[Path, list[Record]], chosen: Iterable[Path]) -> Summary:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("captures", nargs="+", type=Path, help="uncompressed, one for each run")
+    parser.add_argument("captures", nargs="+", type=Path, help="one for each run")
     runs = {path: _read(path) for path in parser.parse_args().captures}
     if len(runs) % 2 or not _FEWEST_RUNS <= len(runs) <= _MOST_RUNS:
         parser.error(f"give an even number of captures, from {_FEWEST_RUNS} to {_MOST_RUNS}")

@@ -62,11 +62,11 @@ class OwnCost:
         return sum(max(ns - before.get(pid, 0), 0) for pid, ns in self._read.items())
 
 
+@cache
 def kernel_version() -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
 
 
-@cache
 def bearable_hits_per_s() -> float:
     """Up to this many, traps seldom wait for each other, and so cost what was calibrated."""
     return math.inf if kernel_version() >= SHARED_LOCKS_UNTIL else MOST_HITS_PER_S / 10

@@ -80,6 +80,25 @@ def test_the_sampler_is_left_out_after_a_crash_too(make_cluster, tmp_path):
     assert client_read_ns(records_in(path, Interval)[before:]) == 0
 
 
+def test_sampling_resumes_after_logins_that_were_refused(make_cluster, tmp_path):
+    cluster, path = make_cluster(), tmp_path / "capture.jsonl"
+    cluster.psql("CREATE ROLE watcher LOGIN IN ROLE pg_read_all_stats")
+    options = "--dsn", f"{cluster.dsn} user=watcher", "--interval", "0.2s"
+    with Recording("-p", cluster.pid, "-o", path, *options):
+        sampler = int(wait_until(lambda: cluster.psql(OWN_BACKEND), "the sampler"))
+        # Recovery is too brief to be sure of refusing a login, so the role goes on refusing.
+        cluster.psql("ALTER ROLE watcher NOLOGIN")
+        os.kill(sampler, signal.SIGKILL)
+        wait_until(lambda: has_recovered(cluster, sampler), "the end of recovery")
+        wait_until(lambda: "not permitted to log in" in cluster.log(), "a refused login")
+        cluster.psql("ALTER ROLE watcher LOGIN")
+        wait_until(lambda: cluster.psql(OWN_BACKEND), "the next sampler")
+        wait_for_polls(path, 5)
+        before = len(records_in(path, Interval))
+        wait_for_polls(path, 3)
+    assert client_read_ns(records_in(path, Interval)[before:]) == 0
+
+
 def test_a_later_connection_is_dropped_and_the_time_still_adds_up(cluster, tmp_path):
     path = tmp_path / "capture.jsonl"
     options = "--connect", "--interval", "0.2s", "--sample-period", "50ms"
