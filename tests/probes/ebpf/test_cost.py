@@ -1,4 +1,4 @@
-"""The stated cost, and the ceiling's accounts on simulated hosts far larger than a test can have."""
+"""The stated cost, and the ceiling's accounts on simulated hosts of many CPUs."""
 
 from collections import Counter
 from types import SimpleNamespace
