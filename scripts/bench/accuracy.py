@@ -7,6 +7,7 @@ from contextlib import closing
 from statistics import median
 
 from bench.workloads import WORKLOADS, bench_cluster
+from lwlockstat import Mark
 from lwlockstat_cli.lab.cluster import Cluster
 from lwlockstat_probes.collectors.base import Collector, TraceOptions
 from lwlockstat_probes.collectors.choose import open_collector
@@ -61,6 +62,7 @@ def sampled_hold(cluster: Cluster) -> Iterator[tuple[str, str]]:
 def _per_transaction(
     cluster: Cluster, workload: str, seconds: int, options: TraceOptions
 ) -> dict[tuple[object, ...], float]:
+    """Without the rows that have only a lower bound, which is no estimate."""
     arguments = "--client=16", "--jobs=2", f"--time={seconds}", "--no-vacuum"
     with _collector(cluster, options) as collector, tracing(collector) as trace:
         load = cluster.start_pgbench(*arguments, *WORKLOADS[workload].arguments)
@@ -72,6 +74,7 @@ def _per_transaction(
     return {
         (row["lock"], row["mode"], row["phase"]): row.number("acquire_count") / int(report[1])
         for row in trace.rows()
+        if row.marks.get("acquire_count") is not Mark.LOWER_BOUND
     }
 
 
@@ -87,11 +90,12 @@ def budget_counts(cluster: Cluster) -> Iterator[tuple[str, str]]:
         truth = {key: (count + after.get(key, 0)) / 2 for key, count in before.items()}
         # Rows that only connecting causes are not per transaction.
         busiest = [key for key in sorted(truth, key=truth.__getitem__)[-10:] if truth[key] > 0.2]
-        ratios = {key: estimated.get(key, 0) / truth[key] for key in busiest}
+        ratios = {key: estimated[key] / truth[key] for key in busiest if key in estimated}
         worst = max(ratios, key=lambda key: abs(ratios[key] - 1))
         yield (
             f"budget: counts of the {len(busiest)} busiest rows of {workload}, over the truth",
-            f"{_spread(list(ratios.values()))}; furthest: {' '.join(map(str, worst))}",
+            f"{_spread(list(ratios.values()))}; furthest: {' '.join(map(str, worst))}; "
+            f"{len(busiest) - len(ratios)} without an estimate",
         )
 
 

@@ -2,6 +2,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from lwlockstat_probes.collectors import ebpf
 from lwlockstat_probes.collectors.base import TraceOptions
 from lwlockstat_probes.collectors.choose import open_collector
 from tests.support.inspection import server_of
@@ -25,6 +26,12 @@ def full(cluster):
 @pytest.fixture(params=["light", "full"])
 def either(request, light, full):
     return {"light": light, "full": full}[request.param]
+
+
+@pytest.fixture
+def fast_timer(monkeypatch):
+    """For figures that would rest on a few ticks, and on fewer the more CPUs there are."""
+    monkeypatch.setattr(ebpf, "tick_period_ns", lambda cpus: 510_007)
 
 
 @pytest.fixture
