@@ -18,6 +18,7 @@ from lwlockstat.capture.records import Gap
 from lwlockstat.capture.samples import Activity
 from lwlockstat_cli.lab.cluster import Program
 from lwlockstat_probes.sampling.sql import LONGEST_SILENCE_S
+from lwlockstat_probes.server import procfs
 from tests.support.command import LWLOCKSTAT, Recording, run_lwlockstat, start_lwlockstat
 from tests.support.extension import force_waits, statement
 from tests.support.recordings import changed_bytes, records_in, total
@@ -203,7 +204,8 @@ def test_a_stopped_recorder_does_not_blame_the_server(cluster, tmp_path):
     with Recording("-p", cluster.pid, "--connect", "--interval", "0.3s", "-o", path) as recording:
         wait_until(lambda: records_in(path, Activity), "a poll")
         recording.send_signal(signal.SIGSTOP)
-        time.sleep(LONGEST_SILENCE_S + 1)
+        wait_until(lambda: procfs.status_of(recording.pid).state == "T", "the stop")
+        time.sleep(LONGEST_SILENCE_S + 1.1)
         recording.send_signal(signal.SIGCONT)
         wait_until(lambda: records_in(path, Gap), "the gap")
     gaps = records_in(path, Gap)

@@ -28,9 +28,16 @@ def either(request, light, full):
     return {"light": light, "full": full}[request.param]
 
 
+@pytest.fixture(autouse=True)
+def timer_of_two_cpus(monkeypatch):
+    """The timer is slower on a larger host, where one backend would get too few ticks."""
+    period_ns = ebpf.tick_period_ns(2)
+    monkeypatch.setattr(ebpf, "tick_period_ns", lambda cpus: period_ns)
+
+
 @pytest.fixture
 def fast_timer(monkeypatch):
-    """For figures that would rest on a few ticks, and on fewer the more CPUs there are."""
+    """For figures that would otherwise rest on a few ticks."""
     monkeypatch.setattr(ebpf, "tick_period_ns", lambda cpus: 510_007)
 
 

@@ -46,8 +46,10 @@ def test_the_owner_gets_in_by_peer_authentication(make_cluster, monkeypatch):
         sampling.connected()
         (pid,) = sampling.sampler.backend_pids
         assert cluster.psql(OWN_BACKENDS) == f"{pid}|{cluster.user.pw_name}"
-        for status in Path("/proc/self/task").glob("*/status"):
-            assert "Uid:\t0\t0\t0\t0" in status.read_text()
+        # A thread that ends after it is listed has no status.
+        tasks = Path("/proc/self/task").iterdir()
+        users = [ids for task in tasks if (ids := procfs.status_field(task.name, "Uid"))]
+        assert len(users) > 1 and all(ids == ["0"] * 4 for ids in users)
 
         # A smart shutdown waits for every client, so the sampler has to leave.
         os.kill(cluster.pid, signal.SIGTERM)
