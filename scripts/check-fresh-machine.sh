@@ -19,6 +19,7 @@ fi
 suite=$1
 shift
 (($#)) || set -- demo test
+"$scripts/setup.sh" matrix
 
 root=$(mktemp -d -t lwlockstat-fresh.XXXXXX)
 trap 'rm -rf --one-file-system "$root"' EXIT

@@ -13,6 +13,7 @@ source "$checkout/scripts/matrix/conda.sh"
 (($# == 1)) || die "usage: ${0##*/} ARCHIVE"
 ((EUID == 0)) || die "run this as root; it attaches probes"
 [[ $(uname -m) == x86_64 ]] || die "this check needs an x86-64 host"
+"$checkout/scripts/setup.sh" matrix
 
 work=$(mktemp -d -t lwlockstat-bare.XXXXXX)
 trap 'rm -rf --one-file-system "$work"' EXIT
