@@ -8,7 +8,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-_LONGEST_POLL_S = 3600.0
+# Python handles a signal that comes just before a poll only when that poll ends.
+_LONGEST_POLL_S = 1.0
 
 
 class Timer:

@@ -1,6 +1,7 @@
 """Throwaway clusters: private, reachable, and gone afterwards."""
 
 import os
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 
 from lwlockstat.errors import LwlockstatError, UsageError
 from lwlockstat_cli.lab.cluster import Cluster, Program, find_installation
+from lwlockstat_cli.lab.cluster.workspace import workspace
 from tests.support.waiting import wait_until
 
 OWNER = """
@@ -17,7 +19,9 @@ import time
 from lwlockstat_cli.lab.cluster import Cluster
 with Cluster() as cluster:
     print(cluster.pid, cluster.directory, cluster.copy.postgres, flush=True)
-    time.sleep(100)
+    # Python acts on a signal that comes just before a sleep only when that sleep ends.
+    for _ in range(1000):
+        time.sleep(0.1)
 """
 
 
@@ -100,6 +104,16 @@ def test_nothing_outlives_its_owner(ending):
         return not (is_running(pid) or Path(directory).exists() or Path(binary).exists())
 
     assert wait_until(is_gone) if ending == signal.SIGKILL else is_gone()
+
+
+def test_an_interrupt_waits_for_a_slow_removal(tmp_path, monkeypatch):
+    slow = tmp_path / "rm"
+    slow.write_text(f'#!/bin/sh\nsleep 0.6\nexec {shutil.which("rm")} "$@"\n')
+    slow.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    with pytest.raises(KeyboardInterrupt), workspace("lwlockstat-test-") as directory:
+        raise KeyboardInterrupt
+    assert not directory.exists()
 
 
 @pytest.mark.live

@@ -1,13 +1,16 @@
-"""An interrupt while a recording starts in its own thread."""
+"""Interrupts that come at awkward moments of a recording."""
 
+import _thread
 import signal
 import socket
 import threading
+from contextlib import closing
 
 import pytest
 
 from lwlockstat_probes.recording.plan import Plan, SqlPlan
 from lwlockstat_probes.recording.recorder import Recording
+from lwlockstat_probes.recording.timer import Timer, stopped_by_signals
 
 
 @pytest.fixture
@@ -48,3 +51,13 @@ def test_it_stops_a_thread_whose_start_has_yet_to_return(monkeypatch):
         with pytest.raises(KeyboardInterrupt), Recording(None, Plan(trace=None, sql=sql)):
             pytest.fail("the recording began")
         assert "recorder" not in {thread.name for thread in threading.enumerate()}
+
+
+def test_a_signal_that_misses_the_system_call_still_ends_a_wait():
+    with closing(Timer()) as timer, stopped_by_signals(timer.stop):
+        # This marks the signal as received without waking the poll, as one just before it does.
+        threading.Timer(0.1, _thread.interrupt_main, [signal.SIGTERM]).start()
+        end = timer.now() + 60
+        timer.wait_until(end)
+        assert timer.stopped
+        assert timer.now() < end

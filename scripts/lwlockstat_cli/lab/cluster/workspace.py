@@ -45,9 +45,13 @@ def workspace(prefix: str) -> Iterator[Path]:
         stderr=subprocess.DEVNULL,
         start_new_session=True,
     )
-    with _unwind_on_sigterm(), cleaner:
-        directory.chmod(0o755)
-        yield directory
+    with _unwind_on_sigterm():
+        try:
+            directory.chmod(0o755)
+            yield directory
+        finally:
+            # After Ctrl-C, leaving `with cleaner` would wait only a quarter of a second for it.
+            cleaner.communicate()
 
 
 @contextmanager
