@@ -52,7 +52,7 @@ def sampled_hold(cluster: Cluster) -> Iterator[tuple[str, str]]:
             ("sleeping, by looks", sleeping, TraceOptions(off_cpu="sampled")),
         ):
             ratios = []
-            for _ in range(2):
+            for _ in range(_REPEATS):
                 with _collector(cluster, options) as light, tracing(light) as trace:
                     truth = backend.run("acquire", count=10**9, max_ms=15_000, **pattern).hold_ns
                 ratios.append(trace.total("hold_ms", lock="test_alpha") / (truth / 1e6))

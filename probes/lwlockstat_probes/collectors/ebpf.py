@@ -23,6 +23,7 @@ from lwlockstat_probes.ebpf.pauses import PauseEstimator
 from lwlockstat_probes.ebpf.processes import ExistingProcesses
 from lwlockstat_probes.ebpf.program import Loader, Program, map_sizes
 from lwlockstat_probes.ebpf.syscalls import cpu_list
+from lwlockstat_probes.ebpf.timers import tick_period_ns, timer_periods_ns
 from lwlockstat_probes.server import discover, procfs
 from lwlockstat_probes.server.debug_files import debug_package
 from lwlockstat_probes.server.server import Server
@@ -32,11 +33,6 @@ MOST_PROCESSES = 16384
 MOST_CHOSEN = 64
 _TRACEPOINTS = {"probe_exit": "sched_process_exit", "probe_fork": "sched_process_fork"}
 _WAIT_EVENTS = Event.WAIT_PREPARE | Event.WAIT_START | Event.WAIT_END | Event.WAKE
-
-
-def tick_period_ns(cpus: int) -> int:
-    """About 300 samples a second in all. The odd period keeps out of step with the server."""
-    return 1_000_000_000 // max(300 // cpus, 20) + 10_007
 
 
 class EbpfCollector:
@@ -129,7 +125,8 @@ class EbpfCollector:
                     self._links.add_tracepoint(
                         loaded.programs[name], None if loaded.has_btf else tracepoint
                     )
-                self._links.add_timers(loaded.programs["probe_tick"], tick_ns, cpus)
+                for period_ns in timer_periods_ns(tick_ns):
+                    self._links.add_timers(loaded.programs["probe_tick"], period_ns, cpus)
                 self._off_cpu.attach()
                 self._attach_to_all(self._links, always - self._wait_sites)
                 self._ceiling.attach()
