@@ -25,8 +25,15 @@ def storm(cluster, seconds):
 
 @pytest.mark.live
 def test_a_storm_is_estimated_and_marked(cluster, make_collector):
+    counted_loads.prepare(cluster)
     with tracing(make_collector(cluster)) as trace:
-        truth = storm(cluster, 6)
+        # The ceiling's savings last longer on a host whose probes are cheaper.
+        for _ in range(4):
+            counted_loads.run_load(cluster, counted_loads.STORM, 6)
+            trace.drain()
+            if trace.health("paused_seconds") > 2:
+                break
+    truth = counted_loads.truth(cluster)["test_alpha"]
     row = trace.row(lock="test_alpha", mode="exclusive")
     assert trace.health("paused_seconds") > 2
     assert row["wait_ms"] == approx(truth.wait_ms, rel=0.3)
