@@ -82,6 +82,7 @@ def _bounds(cell: Cell, measure: str, unit: str, names: LockNames) -> dict[str |
         for key, total in repeat.totals.locks.items():
             totals[names[key.lock]].merge(total)
     tick_ns = max(repeat.totals.resources.tick_ns for repeat, _ in cell.traced)
+    look_ns = max(repeat.totals.resources.look_ns for repeat, _ in cell.traced)
     divisor = sum(time_divisor(repeat, tps, unit) for repeat, tps in cell.traced)
     bounds: dict[str | None, float] = {}
     for name, total in totals.items():
@@ -91,7 +92,7 @@ def _bounds(cell: Cell, measure: str, unit: str, names: LockNames) -> dict[str |
         elif measure == "wait":
             continue
         elif total.sampled_hold:
-            error_ns = Z_95 * math.sqrt(total.sampled_hold.variance + total.off_cpu_variance)
+            error_ns = Z_95 * math.sqrt(total.hold_variance(look_ns))
         else:
             error_ns = _UNSEEN_TICKS * tick_ns
         if ns < error_ns:

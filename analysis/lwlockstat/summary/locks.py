@@ -103,6 +103,13 @@ class LockTotal:
         parts = [part.ns for part in (self.hold, self.sampled_hold) if part is not None]
         return sum(parts) if parts else None
 
+    def hold_variance(self, look_ns: int) -> float:
+        """That of hold_ns. One look more allows for the holds that none happened to find."""
+        variance = self.hold.variance if self.hold else 0.0
+        if self.sampled_hold:
+            variance += self.sampled_hold.variance + self.off_cpu_variance + look_ns**2
+        return variance
+
     def add_all(self, rows: Sequence[LockRow], error_ns: float) -> None:
         for name in MEASURES:
             if timings := [*filter(None, map(attrgetter(name), rows))]:

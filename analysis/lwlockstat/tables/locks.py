@@ -180,9 +180,7 @@ def _set_hold_estimate(
     if sampled is None and (timed is None or "hold" not in coverage.partial):
         return
     ns = (total_ns(timed, options) if timed else 0) + (sampled.ns if sampled else 0)
-    variance = (timed.variance if timed else 0) + (sampled.variance if sampled else 0)
-    # One look more allows for the holds that none happened to find.
-    variance += total.off_cpu_variance + coverage.look_ns**2 if sampled else 0
+    variance = total.hold_variance(coverage.look_ns)
     if coverage.hold_incomplete:
         row.set("hold_ms", in_ms(ns), Mark.LOWER_BOUND)
     else:

@@ -66,9 +66,10 @@ def site_holds(run: Run, totals: Totals) -> Iterator[tuple[SiteKey, SiteHold]]:
     for row, total in totals.locks.items():
         locks[row.lock, row.mode].merge(total)
     in_bursts = run.level == "light" or run.header.method.budget is not None
+    look_ns = totals.resources.look_ns
     for lock in dict.fromkeys([*locks, *sites]):
         if in_bursts:
-            yield from _divide(SiteKey(*lock, None), locks[lock], sites[lock], error_ns)
+            yield from _divide(SiteKey(*lock, None), locks[lock], sites[lock], error_ns, look_ns)
         else:
             for key, site in sites[lock].items():
                 ns, resolution_ns = max(site.hold_ns, 0), site.count * error_ns
@@ -76,13 +77,16 @@ def site_holds(run: Run, totals: Totals) -> Iterator[tuple[SiteKey, SiteHold]]:
 
 
 def _divide(
-    unknown: SiteKey, lock: LockTotal, sites: dict[SiteKey, SiteTotal], error_ns: float
+    unknown: SiteKey,
+    lock: LockTotal,
+    sites: dict[SiteKey, SiteTotal],
+    error_ns: float,
+    look_ns: int,
 ) -> Iterator[tuple[SiteKey, SiteHold]]:
     whole_ns = lock.hold_ns or 0
     if not whole_ns:
         return
-    variance = sum(each.variance for each in (lock.hold, lock.sampled_hold) if each)
-    variance += lock.off_cpu_variance
+    variance = lock.hold_variance(look_ns)
     # Holds that are too short to resolve still took some time, or the lock would have none.
     weights = {key: max(e.hold_ns, e.count * error_ns / 2, 1) for key, e in sites.items()}
     seen_ns, holds = sum(weights.values()), sum(each.count for each in sites.values())
