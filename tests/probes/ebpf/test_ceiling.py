@@ -25,18 +25,17 @@ def storm(cluster, seconds):
 
 @pytest.mark.live
 def test_a_storm_is_estimated_and_marked(cluster, make_collector):
-    counted_loads.prepare(cluster)
+    waited_ms = 0
     with tracing(make_collector(cluster)) as trace:
         # The ceiling's savings last longer on a host whose probes are cheaper.
         for _ in range(4):
-            counted_loads.run_load(cluster, counted_loads.STORM, 6)
+            waited_ms += storm(cluster, 6).wait_ms
             trace.drain()
             if trace.health("paused_seconds") > 2:
                 break
-    truth = counted_loads.truth(cluster)["test_alpha"]
     row = trace.row(lock="test_alpha", mode="exclusive")
     assert trace.health("paused_seconds") > 2
-    assert row["wait_ms"] == approx(truth.wait_ms, rel=0.3)
+    assert row["wait_ms"] == approx(waited_ms, rel=0.3)
     assert row.marks["wait_count"] is row.marks["wait_ms"] is Mark.ESTIMATE
     assert row.marks["wait_max_ms"] is Mark.LOWER_BOUND
     assert row["error_percent"] > 0
