@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from lwlockstat.capture.interval import SampledHold, Timing, Waiting
+from lwlockstat.capture.interval import Sampled, SampledHold, Timing, Waiting
 from lwlockstat.capture.load import Latencies, Load
 from lwlockstat.capture.samples import ServerStats
 from lwlockstat.compare import build_comparison, compare_summaries
@@ -216,3 +216,12 @@ def test_an_open_case_says_how_many_more_runs_would_settle_it():
     same = table_for((900, 1000, 1100), (901, 1001, 1101))
     assert by_measure(same)[8, "tps", None]["repeats_needed"] is None
     assert any("over 100 runs" in note for note in same.notes)
+
+
+def test_a_holds_bound_allows_for_one_look_that_missed_it():
+    before, after = ([run(1, {"WALWrite": ms}, number=n) for n in range(3)] for ms in (0.6, 600))
+    for records in before:
+        records[1].sampled = Sampled(10**10, 0, 100 * MS)
+    row = by_measure(compared(before, after))[8, "hold", "WALWrite"]
+    # 9 ms were seen in 30 transactions, and the error is 1.96 looks: 6.83 ms, rounded up.
+    assert row["before_text"] == "<6.90ms"
