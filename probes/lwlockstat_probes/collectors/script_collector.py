@@ -5,6 +5,7 @@ import shutil
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -24,7 +25,8 @@ from lwlockstat_probes.binary.code import Code
 from lwlockstat_probes.binary.inlining import ByName, probed_by_name
 from lwlockstat_probes.collectors.base import TraceOptions
 from lwlockstat_probes.collectors.script_files import script_directory
-from lwlockstat_probes.collectors.script_process import GrowthReader, Report, ScriptProcess
+from lwlockstat_probes.collectors.script_growth import GrowthReader
+from lwlockstat_probes.collectors.script_process import Report, ScriptProcess
 from lwlockstat_probes.server import procfs
 from lwlockstat_probes.server.discover import cluster_processes
 from lwlockstat_probes.server.names import LWLOCK_CLASS
@@ -49,7 +51,10 @@ def _forget_phases(totals: ScriptTotals) -> None:
 
 
 class ScriptCollector(ABC):
-    """The scripts print their totals at every multiple of `period_ms`; a drain awaits the next."""
+    """The scripts print their totals at every multiple of `period_ms`.
+
+    An interval ends at the next report, and a drain returns once a later one has confirmed it.
+    """
 
     # The collector, its program and its Debian package all have this name.
     name: str
@@ -157,11 +162,11 @@ class ScriptCollector(ABC):
                 child.report_after(0, _ATTACH_S)
             # The children started at different times; counting starts from a report of each.
             baselines = self._next_reports()
+            self._readers = [GrowthReader(report, later) for report, later in baselines]
         except BaseException:
             self.close()
             raise
-        self._readers = [GrowthReader(report) for report in baselines]
-        self._attached_ns = self._drained_ns = max(report.arrived_ns for report in baselines)
+        self._attached_ns = self._drained_ns = max(report.arrived_ns for report, _ in baselines)
         events = {p: self.server.wait_event_info(p) for p in cluster_processes(self.server.target)}
         self._early = {
             pid: (event, procfs.sleep_mark(pid))
@@ -175,13 +180,13 @@ class ScriptCollector(ABC):
         return 1.0
 
     def drain(self) -> Interval:
-        return self._take(self._next_reports())
+        return self._take(self._untorn_reports())
 
     def detach(self) -> Interval:
         # A tracer takes its probes out one by one, so the totals that it prints on exit disagree.
         try:
-            reports = self._next_reports()
-            interval = self._take(reports, last=True)
+            reports = self._untorn_reports()
+            interval = self._take(reports)
             cut = sum(gauge.waiters for gauge in interval.waiting)
             cut += sum(max(0, report.totals.holds_open()) for report in reports)
             if cut:
@@ -197,17 +202,26 @@ class ScriptCollector(ABC):
         for child in children:
             child.wait()
 
-    def _next_reports(self) -> list[Report]:
+    def _next_reports(self) -> list[tuple[Report, Iterator[Report]]]:
+        """Each child's next report, and those that will follow it."""
         # 2 ms are taken off, because a report's time is the sum of two that were rounded down.
         due_ms = (time.monotonic_ns() // 1_000_000 // self.period_ms + 1) * self.period_ms - 2
-        return [child.report_after(due_ms, _REPORT_S) for child in self._children]
+        return [
+            (
+                report := child.report_after(due_ms, _REPORT_S),
+                child.reports_after(report, _REPORT_S),
+            )
+            for child in self._children
+        ]
 
-    def _take(self, reports: list[Report], *, last: bool = False) -> Interval:
+    def _untorn_reports(self) -> list[Report]:
+        pairs = zip(self._readers, self._next_reports(), strict=True)
+        return [reader.untorn(report, later) for reader, (report, later) in pairs]
+
+    def _take(self, reports: list[Report]) -> Interval:
         growth, losses = ScriptTotals(self.scripts), Counter[str]()
         for reader, report in zip(self._readers, reports, strict=True):
             reader.add_growth(report, growth, losses)
-            if last:
-                reader.add_late_counts(report, growth)
         if self.server.target.pids is not None:
             for values in growth.counters.values():
                 for key in [key for key in values if key[0] == "queue_length"]:

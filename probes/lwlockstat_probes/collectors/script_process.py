@@ -9,11 +9,11 @@ import subprocess
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from lwlockstat.capture.script_lines import ScriptOutput
-from lwlockstat.capture.script_totals import ScriptTotals, complete_events
+from lwlockstat.capture.script_totals import ScriptTotals
 from lwlockstat.errors import CellError, LwlockstatError
 
 _PR_SET_PDEATHSIG = 1
@@ -136,6 +136,10 @@ class ScriptProcess:
             "Trace fewer backends, or use --collector libbpf.",
         )
 
+    def reports_after(self, report: Report, timeout_s: float) -> Iterator[Report]:
+        while True:
+            yield (report := self.report_after(report.due_ms + 1, timeout_s))
+
     def kill(self) -> None:
         """All that a tracer holds is descriptors, so the kernel takes its probes out."""
         if self._process is not None:
@@ -151,44 +155,3 @@ def _suspended_ms(clock_ms: int) -> int:
     if clock_ms <= monotonic_ms:
         return 0
     return time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 1_000_000 - monotonic_ms
-
-
-class GrowthReader:
-    """Turns a script's running totals into what they have grown by since the last report.
-
-    The scripts never clear a map, so no event can fall between a reading and a clearing.
-    """
-
-    def __init__(self, baseline: Report) -> None:
-        self._reported = ScriptTotals(baseline.totals.scripts)
-        self._losses: Counter[str] = Counter()
-        for subject, values in baseline.totals.counters.items():
-            if ("health", 0) not in values:
-                self._reported.counters[subject].update(values)
-
-    def add_growth(self, report: Report, growth: ScriptTotals, losses: Counter[str]) -> None:
-        """An event of which the report has only the count or only the time is left for later."""
-        totals = report.totals
-        for subject, values in totals.counters.items():
-            new = values - self._reported.counters[subject]
-            if complete := complete_events(new, totals.has("locks")):
-                self._reported.counters[subject].update(complete)
-                growth.counters[subject].update(complete)
-        if totals.waiting:
-            growth.waiting, growth.ms = totals.waiting, totals.ms
-        losses.update(report.losses - self._losses)
-        self._losses = report.losses
-
-    def add_late_counts(self, last: Report, growth: ScriptTotals) -> None:
-        """At the end, add the counts of events whose time was reported earlier.
-
-        A report is read while the probes run, so it can have the time of more events than it
-        counts.
-        """
-        for subject, values in last.totals.counters.items():
-            reported = self._reported.counters[subject]
-            for (name, part), count in (values - reported).items():
-                time = name.removesuffix("_count") + "_ns", part
-                if name.endswith("_count") and 0 < reported[time] == values[time]:
-                    reported[name, part] += count
-                    growth.counters[subject][name, part] += count

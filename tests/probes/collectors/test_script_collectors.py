@@ -1,16 +1,14 @@
-"""What the conformance suite leaves out: refusals, cycles, gauges and torn reports."""
+"""What the conformance suite leaves out: refusals, cycles and gauges."""
 
 import os
 import re
 import subprocess
-from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from lwlockstat.capture.script_totals import ScriptLock, ScriptTotals
 from lwlockstat.errors import LwlockstatError, UsageError
 from lwlockstat_cli.lab.cluster import Cluster
 from lwlockstat_probes.collectors import bpftrace
@@ -18,7 +16,7 @@ from lwlockstat_probes.collectors.base import TraceOptions
 from lwlockstat_probes.collectors.bpftrace import BpftraceCollector, return_probes_can_kill
 from lwlockstat_probes.collectors.dtrace import DtraceCollector
 from lwlockstat_probes.collectors.script_files import all_scripts, script_directory
-from lwlockstat_probes.collectors.script_process import GrowthReader, Report, ScriptProcess
+from lwlockstat_probes.collectors.script_process import ScriptProcess
 from tests.support.extension import Backend, force_waits
 from tests.support.inspection import server_of
 from tests.support.recordings import changed_bytes, total
@@ -35,42 +33,6 @@ def test_kernels_whose_return_probes_meet_seccomp() -> None:
         assert not return_probes_can_kill(release, "aarch64")
     for release in ("4.18.0-553.el8", "6.10.14", "6.12.14", "6.12.100", "6.13.3", "6.14.0", "7.0"):
         assert not return_probes_can_kill(release, "x86_64")
-
-
-def test_half_an_event_waits_for_the_next_report() -> None:
-    key = ScriptLock("XidGen", 3, "shared", "E")
-
-    def report(**values: int) -> Report:
-        totals = ScriptTotals(("locks.bt",))
-        totals.counters[key].update({(name, 0): value for name, value in values.items()})
-        return Report(totals, Counter(), 0, 0)
-
-    def news(reader: GrowthReader, **values: int) -> dict[str, int]:
-        totals = ScriptTotals(("locks.bt",))
-        reader.add_growth(report(**values), totals, Counter())
-        return {name: value for (name, _), value in totals.counters[key].items()}
-
-    reader = GrowthReader(report(acquire_count=5, acquire_ns=500))
-    assert news(reader, acquire_count=6, acquire_ns=500, wait_count=1, wait_ns=80) == {}
-    assert news(reader, acquire_count=6, acquire_ns=600, wait_count=1, wait_ns=80) == {
-        "acquire_count": 1,
-        "acquire_ns": 100,
-        "wait_count": 1,
-        "wait_ns": 80,
-    }
-
-
-def test_the_last_report_books_counts_whose_time_came_early() -> None:
-    key = ScriptLock("XidGen", 3, "shared", "E")
-    reader = GrowthReader(Report(ScriptTotals(("locks.d",)), Counter(), 0, 0))
-    news = ScriptTotals(("locks.d",))
-    for holds, releases in ((3, 0), (5, 1)):
-        report = Report(ScriptTotals(("locks.d",)), Counter(), 0, 0)
-        values = {("hold_count", 0): holds, ("hold_ns", 0): 500, ("release_count", 0): releases}
-        report.totals.counters[key].update(values)
-        reader.add_growth(report, news, Counter())
-    reader.add_late_counts(report, news)
-    assert +news.counters[key] == {("hold_count", 0): 5, ("hold_ns", 0): 500}
 
 
 def test_only_numbers_from_the_symbol_table_reach_the_shells_arithmetic() -> None:
