@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 from pathlib import Path
 
 from lwlockstat.capture.script_lines import MAP_KEYS
@@ -31,15 +32,21 @@ def return_probes_can_kill(release: str, machine: str) -> bool:
     return (6, 11, 0) <= version < (6, 12, 14) or (6, 13, 0) <= version < (6, 13, 3)
 
 
+def deletes_can_abort(version: str) -> bool:
+    """Whether that bpftrace aborts if a map loses a key while it is printed (commit 6edb98028)."""
+    found = re.search(r"(\d+)\.(\d+)", version)
+    return not found or (int(found[1]), int(found[2])) < (0, 19)
+
+
 class BpftraceCollector(ScriptCollector):
     name, suffix = "bpftrace", ".bt"
 
     def __init__(self, server: Server, options: TraceOptions) -> None:
         super().__init__(server, options)
         directory, target = script_directory(self.name), server.target
-        self._texts = [
-            self._with_addresses((directory / each).read_text()) for each in self.scripts
-        ]
+        asked = subprocess.run([self.name, "--version"], capture_output=True, text=True, timeout=60)
+        self._deletes_can_abort = deletes_can_abort(asked.stdout)
+        self._texts = [self._filled_in((directory / each).read_text()) for each in self.scripts]
         if os.geteuid() != 0:
             raise LwlockstatError("bpftrace runs only as root", "Use sudo, or --collector libbpf.")
         if not Path("/sys/kernel/btf/vmlinux").exists() and not _has_kernel_headers():
@@ -69,9 +76,9 @@ class BpftraceCollector(ScriptCollector):
             for cluster in (target, *sharing):
                 _check_return_probes(cluster)
 
-    def _with_addresses(self, text: str) -> str:
-        """The script with the tests that need addresses, which it cannot look up itself."""
-        server, definitions = self.server, {}
+    def _filled_in(self, text: str) -> str:
+        """The script with what it cannot look up itself: addresses, and bpftrace's version."""
+        server, definitions = self.server, {"DELETE_ABORTS": str(int(self._deletes_can_abort))}
         address, client = server.layout.backend_type, server.client_backend_type
         if address is not None and client is not None:
             definitions["IS_CLIENT"] = f"(*uptr((int32 *){address:#x}) == {client})"

@@ -9,11 +9,16 @@ from pathlib import Path
 
 import pytest
 
+from lwlockstat.capture.health import LOSSES
 from lwlockstat.errors import LwlockstatError, UsageError
 from lwlockstat_cli.lab.cluster import Cluster
 from lwlockstat_probes.collectors import bpftrace
 from lwlockstat_probes.collectors.base import TraceOptions
-from lwlockstat_probes.collectors.bpftrace import BpftraceCollector, return_probes_can_kill
+from lwlockstat_probes.collectors.bpftrace import (
+    BpftraceCollector,
+    deletes_can_abort,
+    return_probes_can_kill,
+)
 from lwlockstat_probes.collectors.dtrace import DtraceCollector
 from lwlockstat_probes.collectors.script_files import all_scripts, script_directory
 from lwlockstat_probes.collectors.script_process import ScriptProcess
@@ -33,6 +38,23 @@ def test_kernels_whose_return_probes_meet_seccomp() -> None:
         assert not return_probes_can_kill(release, "aarch64")
     for release in ("4.18.0-553.el8", "6.10.14", "6.12.14", "6.12.100", "6.13.3", "6.14.0", "7.0"):
         assert not return_probes_can_kill(release, "x86_64")
+
+
+def test_versions_that_abort_on_a_deleted_key() -> None:
+    assert all(map(deletes_can_abort, ("bpftrace v0.9.4", "bpftrace v0.18.1", "")))
+    assert not any(map(deletes_can_abort, ("bpftrace v0.19.0-12-gabc", "bpftrace v1.0.0")))
+
+
+def test_no_key_is_deleted_from_a_map_while_it_is_printed() -> None:
+    guarded = 0
+    for path in (path for path in all_scripts().values() if path.suffix == ".bt"):
+        text = path.read_text()
+        for name in re.findall(r"print\((@\w+)\)", text):
+            guards = re.findall(rf"if \(@reading\) {{\s.*\s+}} else {{\s+delete\({name}\[", text)
+            assert len(guards) == text.count(f"delete({name}["), path.name
+            assert not guards or f"print({name}); clear(@reading);" in text, path.name
+            guarded += len(guards)
+    assert guarded == 4
 
 
 def test_only_numbers_from_the_symbol_table_reach_the_shells_arithmetic() -> None:
@@ -141,3 +163,24 @@ def test_cycles_chosen_backends_and_gauges(
         force_waits(holder, ignored, count=3)
         force_waits(holder, late, count=5)
         assert total([collector.detach()], "test_alpha", "wait") == 5
+
+
+@on_system_server
+@pytest.mark.parametrize("level", ["light", "full"])
+def test_waits_that_end_while_a_report_is_read(
+    cluster: Cluster, connect: Callable[..., Backend], level: str
+) -> None:
+    backends = [connect(cluster) for _ in range(24)]
+    options = TraceOptions(level, interval_s=1)
+    with closing(BpftraceCollector(server_of(cluster), options)) as collector:
+        collector.attach()
+        for backend in backends:
+            backend.start("acquire", count=10**9, hold_us=1, sleep=True, max_ms=8000)
+        intervals = [collector.drain() for _ in range(20)]
+        calls = sum(backend.totals().calls for backend in backends)
+        intervals.append(collector.detach())
+    assert total(intervals, "test_alpha", "wait") > 1000
+    assert not [each for each in intervals[-1].waiting if each.lock == "test_alpha"]
+    assert not any(LOSSES.keys() & each.health.keys() for each in intervals)
+    if level == "full":
+        assert total(intervals, "test_alpha", "acquire") == calls
