@@ -91,6 +91,9 @@ CREATE FUNCTION lwt_give(tranche text, instance int) RETURNS void AS 'lwt' LANGU
 CREATE FUNCTION lwt_work(us float8) RETURNS void AS 'lwt' LANGUAGE C STRICT;
 CREATE FUNCTION lwt_sleep(us float8) RETURNS void AS 'lwt' LANGUAGE C STRICT;
 
+-- Takes a lock of the backend's own once, shared, under each of `count` unregistered tranche IDs.
+CREATE FUNCTION lwt_tranches(first int, count int) RETURNS void AS 'lwt' LANGUAGE C STRICT;
+
 -- For max_ms, takes `depth` neighbouring LWLocks, releases them and spins for gap_us. Only whole
 -- batches are timed, so the clock adds little to each call. With `same`, a shared lock is taken
 -- `depth` times instead.

@@ -42,3 +42,17 @@ Datum lwt_sleep(PG_FUNCTION_ARGS)
 	pass_time(now_ns() + (int64)(PG_GETARG_FLOAT8(0) * 1e3), true);
 	PG_RETURN_VOID();
 }
+
+PG_FUNCTION_INFO_V1(lwt_tranches);
+Datum lwt_tranches(PG_FUNCTION_ARGS)
+{
+	static LWLock own;
+
+	LWLockInitialize(&own, MainLWLockArray[1].lock.tranche);
+	for (int number = 0; number < PG_GETARG_INT32(1); number++) {
+		own.tranche = PG_GETARG_INT32(0) + number;
+		LWLockAcquire(&own, LW_SHARED);
+		LWLockRelease(&own);
+	}
+	PG_RETURN_VOID();
+}

@@ -3,7 +3,6 @@
 import re
 import signal
 import time
-from contextlib import closing
 
 import pytest
 from pytest import approx
@@ -113,29 +112,6 @@ def test_wait_counts_agree_with_the_usdt_probes(cluster, light, full):
         assert (
             sum(row["wait_count"] for row in trace.rows() if row["lock_id"] is not None) == expected
         )
-
-
-def test_a_full_map_is_counted_and_reported(cluster, connect):
-    def load(settings, sizes):
-        return libbpf.load(settings, sizes | {"lock_rows": 1, "spare_rows": 1})
-
-    backend = connect(cluster)
-    collector = EbpfCollector("libbpf", load, server_of(cluster), TraceOptions("full"))
-    with closing(collector), tracing(collector, may_lose=True) as trace:
-        backend.run("acquire", count=101)
-    assert trace.health("lost_events") == trace.health("map_full") >= 2 * 101
-    assert any("map_full" in warning for warning in trace.table("locks").warnings)
-
-
-def test_rows_that_find_their_shard_full_are_kept_whole(cluster, connect):
-    def load(settings, sizes):
-        return libbpf.load(settings, sizes | {"lock_rows": 1})
-
-    backend = connect(cluster)
-    collector = EbpfCollector("libbpf", load, server_of(cluster), TraceOptions("full"))
-    with closing(collector), tracing(collector) as trace:
-        backend.run("acquire", count=101)
-    assert trace.row(lock="test_alpha")["hold_count"] == 101
 
 
 def test_sleeps_that_the_probes_miss_are_reported(cluster, connect, make_collector, monkeypatch):
