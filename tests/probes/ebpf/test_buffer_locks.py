@@ -8,10 +8,9 @@ import pytest
 from pytest import approx
 
 from lwlockstat_probes.server.memory import ProcessMemory
-from lwlockstat_probes.server.snapshot import take_snapshot
 from tests.support.command import run_lwlockstat
 from tests.support.extension import force_waits
-from tests.support.inspection import server_of
+from tests.support.inspection import quiet_snapshot, server_of
 from tests.support.tracing import tracing
 
 pytestmark = [pytest.mark.live, pytest.mark.servers("debian-18", "debian-19")]
@@ -143,7 +142,7 @@ def test_a_snapshot_leads_from_each_waiter_to_the_holder_of_its_page(cluster, wa
             waiter.wait_until_blocked()
         other_waiter.start("acquire", **other_page)
         other_waiter.wait_until_blocked()
-        rows = {row.pid: row for row in take_snapshot(server_of(cluster)).locks}
+        rows = {row.pid: row for row in quiet_snapshot(cluster).locks}
     assert {row.lock for row in rows.values()} == {"BufferContent"}
     assert {pid: (row.state, row.mode, row.blocked_by) for pid, row in rows.items()} == {
         holder.pid: ("holding", "exclusive", []),

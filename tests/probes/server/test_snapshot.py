@@ -12,7 +12,7 @@ from lwlockstat_probes.server import snapshot as snapshot_module
 from lwlockstat_probes.server.queues import WaitQueues
 from lwlockstat_probes.server.snapshot import take_snapshot
 from tests.support.extension import deadlock
-from tests.support.inspection import server_of
+from tests.support.inspection import quiet_snapshot, server_of
 from tests.support.waiting import wait_until
 
 pytestmark = [pytest.mark.live, pytest.mark.every_server]
@@ -38,7 +38,7 @@ def test_a_hang_from_before_attaching_leads_to_its_root_holder(cluster, connect)
         middle.hold("chain", instance=0, next_instance=1).go_on()
         middle.wait_until_blocked()
         blocked(leaf, instance=0, mode="shared")
-        snapshot = take_snapshot(server_of(cluster))
+        snapshot = quiet_snapshot(cluster)
     middle.finish(), leaf.finish()
     assert rows(snapshot, *backends) == {
         (root.pid, "holding", "test_alpha", "exclusive", ()),
@@ -48,7 +48,7 @@ def test_a_hang_from_before_attaching_leads_to_its_root_holder(cluster, connect)
         (leaf.pid, "waiting", "test_alpha", "shared", (middle.pid,)),
     }
     assert (snapshot.deadlocks, snapshot.unreadable) == ([], 0)
-    assert {each.backend_type for each in snapshot.locks} == {"client backend"}
+    assert {each.pid for each in snapshot.locks} == {each.pid for each in backends}
 
 
 def test_a_stopped_holder_shows_its_wait_event_and_kernel_state(cluster, connect):
