@@ -7,6 +7,8 @@
 #include "buffers.h"
 #include "backend.h"
 #include "phase.h"
+#include "accrual.h"
+#include "instance_holds.h"
 #include "holders.h"
 #include "stack_copy.h"
 #include "causes.h"

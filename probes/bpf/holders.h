@@ -9,37 +9,6 @@
  */
 #pragma once
 
-/*
- * `accrual` changes by one atomic add, so that CPUs need no lock for it. Its low 16 bits count the
- * waiters. The others hold the sum of their end times less the sum of their start times, in units
- * of 64 ns. That wraps around, which is harmless while one charge is under 2,500 waiter-hours.
- */
-enum { WAITER_BITS = 16, WAITER_MASK = 0xffff, ACCRUAL_UNIT_BITS = 6 };
-
-static __always_inline uint64_t accrual_time(uint64_t ns)
-{
-	return ns >> ACCRUAL_UNIT_BITS << WAITER_BITS;
-}
-
-static __always_inline void stop_accruing(struct awaited *awaited, uint64_t at_ns)
-{
-	/* The count is 0 only if the lock's entry was evicted during the wait. */
-	if (awaited->accrual & WAITER_MASK)
-		add(awaited->accrual, accrual_time(at_ns) - 1);
-}
-
-/* Gives the waiter-nanoseconds since the last charge. If two CPUs race, the next charge is less. */
-static __always_inline uint64_t take_accrued(struct awaited *awaited, uint64_t now_ns)
-{
-	uint64_t accrual = *(volatile uint64_t *)&awaited->accrual, waiters = accrual & WAITER_MASK;
-	int64_t due = accrual - waiters + waiters * accrual_time(now_ns) - awaited->charged;
-
-	if (due <= 0)
-		return 0;
-	add(awaited->charged, due);
-	return (uint64_t)due >> (WAITER_BITS - ACCRUAL_UNIT_BITS);
-}
-
 /* One of 64 bits for each lock, so that "was it held?" needs no search. */
 static __always_inline uint64_t lock_bit(uint64_t lock)
 {
@@ -78,71 +47,6 @@ static __always_inline void add_blame(struct hit *hit, uint32_t wait_event, stru
 	}
 	add(sum->count, count);
 	add(sum->wait_ns, ns);
-}
-
-/* A server has millions of buffers, so only those that have been awaited get rows of their own. */
-static __always_inline bool is_content_lock(const struct held_lock *lock)
-{
-	return lock->address - settings.buffer_descriptors <
-	       settings.buffer_count * BUFFER_DESCRIPTOR_SIZE;
-}
-
-static __always_inline struct hold_sum *find_hold(struct hit *hit, const struct held_lock *lock,
-                                                  enum holder_state state, uint32_t holder_event,
-                                                  uint64_t holder_awaits)
-{
-	struct hold_sum *sum;
-	struct hold_key key;
-
-	__builtin_memset(&key, 0, sizeof(key));
-	key.head.bank = hit->control->cause_bank;
-	key.head.kind = state;
-	key.head.wait_event = lock->wait_event;
-	key.lock = lock->address;
-	key.mode = lock->mode;
-	if (state == HOLDER_BLOCKED) {
-		key.holder_event = holder_event;
-		key.holder_awaits = holder_awaits;
-	}
-	sum = find_or_create(holds, &key);
-	if (!sum)
-		count_one(hit, HOLD_MAP_FULL);
-	return sum;
-}
-
-static __always_inline void add_hold(struct hit *hit, const struct held_lock *lock,
-                                     enum holder_state state, uint64_t hold_ns, uint64_t waiter_ns)
-{
-	struct hold_sum *sum =
-	    find_hold(hit, lock, state, hit->process->off_wait_event, hit->process->off_awaits);
-
-	if (!sum)
-		return;
-	add(sum->hold_ns, hold_ns);
-	add(sum->waiter_ns, waiter_ns);
-}
-
-/* A tick or a look, which stands for `ns`, has found the lock held. */
-static __always_inline void sample_hold(struct hit *hit, const struct held_lock *lock,
-                                        enum holder_state state, uint64_t ns)
-{
-	struct awaited *awaited = map_lookup(awaited_locks, &lock->address);
-	uint64_t waiters = awaited ? awaited->accrual & WAITER_MASK : 0;
-	struct hold_sum *sum;
-
-	if (!awaited && is_content_lock(lock))
-		return;
-	sum = find_hold(hit, lock, state, hit->process->off_wait_event, hit->process->off_awaits);
-	if (!sum)
-		return;
-	add(sum->hold_ns, ns);
-	if (hit->control->looks_since_ns)
-		add(sum->sampled_waiter_ns, waiters * ns);
-}
-
-static __always_inline bool has_hold_rows(const struct held_lock *lock)
-{
-	return !is_content_lock(lock) || map_lookup(awaited_locks, &lock->address);
 }
 
 /* Remembers the hold that best explains the waits in progress, for the rows of single waits. */
@@ -368,28 +272,6 @@ static __always_inline void charge_rest_of_wait(struct hit *hit, struct wake *wa
 	if (ns > asleep)
 		add_blame(hit, process->wait_event, NULL, 0, ns - asleep);
 	wake->state = WAKE_UNTRACKED;
-}
-
-/* Records the time off a CPU that has just been measured, for each lock held throughout it. */
-static __always_inline void record_instance_holds(struct hit *hit, struct off_cpu off,
-                                                  uint64_t back_ns)
-{
-	struct process *process = hit->process;
-	/* The collector has reported the part before the last drain itself. */
-	uint64_t fresh = back_ns - clamp_time(hit->control->drained_ns, 0, back_ns);
-	uint64_t queued = clamp_time(off.runqueue_ns, 0, fresh);
-	uint64_t blocked = clamp_time(off.blocked_ns, 0, fresh - queued);
-
-	for (int i = 0; i < TRACKED_LOCKS && i < *(volatile uint8_t *)&process->off_held_count;
-	     i++) {
-		struct held_lock *lock = &process->off_locks[i];
-
-		if (!has_hold_rows(lock))
-			continue;
-		if (hide_from_compiler(blocked))
-			add_hold(hit, lock, HOLDER_BLOCKED, blocked, 0);
-		add_hold(hit, lock, HOLDER_QUEUED, queued, 0);
-	}
 }
 
 /*

@@ -469,7 +469,7 @@ struct blame_key {
 	struct holder holder;
 };
 
-/* A lock instance that has had waiters. holders.h explains the accrual. */
+/* A lock instance that has had waiters. accrual.h explains the accrual. */
 struct awaited {
 	int64_t waiters; /* woken ones too */
 	uint64_t accrual;
