@@ -7,25 +7,21 @@ import pytest
 
 from tests.support.command import run_lwlockstat
 from tests.support.extension import deadlock
-from tests.support.waiting import wait_until
+from tests.support.inspection import with_only_clients
 
 pytestmark = pytest.mark.live
 
 
 def test_it_names_the_root_holder(cluster, connect):
     holder, waiter = connect(cluster), connect(cluster)
-
-    def only_clients():
-        """Even when idle, the other processes take locks for moments."""
-        data = run_lwlockstat("snapshot", "--port", cluster.port, "--format", "CSV").stdout
-        types = {row["backend_type"] for row in csv.DictReader(data.splitlines())}
-        return data if types == {"client backend"} else None
-
     with holder.holding(tranche="test_beta"):
         waiter.start("acquire", tranche="test_beta", mode="shared")
         waiter.wait_until_blocked()
         text = run_lwlockstat("snapshot", "-D", cluster.data_directory).stdout
-        data = wait_until(only_clients, "a moment when only clients hold or await locks")
+        data = with_only_clients(
+            lambda: run_lwlockstat("snapshot", "--port", cluster.port, "--format", "CSV").stdout,
+            lambda data: {row["backend_type"] for row in csv.DictReader(data.splitlines())},
+        )
     waiter.finish()
     print(text)
     assert f"Root holder {holder.pid} (client backend" in text and f"\\_ {waiter.pid}" in text

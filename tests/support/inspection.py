@@ -1,11 +1,14 @@
 """Looking into a test cluster from outside."""
 
+from collections.abc import Callable
+from functools import partial
+
 from lwlockstat.capture.snapshot import Snapshot
 from lwlockstat_cli.lab.cluster import Cluster
 from lwlockstat_probes.server.discover import find_target
 from lwlockstat_probes.server.server import Server
 from lwlockstat_probes.server.snapshot import take_snapshot
-from tests.support.waiting import wait_until
+from tests.support.waiting import T, wait_until
 
 
 def server_of(cluster: Cluster, *backends: int) -> Server:
@@ -13,13 +16,18 @@ def server_of(cluster: Cluster, *backends: int) -> Server:
     return Server(find_target(pids=backends or [cluster.pid]))
 
 
-def quiet_snapshot(cluster: Cluster) -> Snapshot:
-    """One with only clients in it. Even when idle, the other processes take locks for moments."""
-    server = server_of(cluster)
+def with_only_clients(take: Callable[[], T], backend_types: Callable[[T], set]) -> T:
+    """Repeats a snapshot, as even an idle server's other processes take locks for moments."""
 
-    def attempt() -> Snapshot | None:
-        snapshot = take_snapshot(server)
-        quiet = all(each.backend_type == "client backend" for each in snapshot.locks)
-        return snapshot if quiet else None
+    def attempt() -> T | None:
+        snapshot = take()
+        return snapshot if backend_types(snapshot) == {"client backend"} else None
 
     return wait_until(attempt, "a moment when only clients hold or await locks")
+
+
+def quiet_snapshot(cluster: Cluster) -> Snapshot:
+    return with_only_clients(
+        partial(take_snapshot, server_of(cluster)),
+        lambda snapshot: {each.backend_type for each in snapshot.locks},
+    )
